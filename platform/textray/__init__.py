@@ -1,0 +1,18 @@
+"""Train text classifiers from raw characters, and score large dumps to Parquet."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from textray.errors import TextrayError
+
+if TYPE_CHECKING:
+    from textray.api import evaluate, load, predict, prepare, score, train
+
+__all__ = ["TextrayError", "evaluate", "load", "predict", "prepare", "score", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """The API loads on first use, so that the lower layers import without pydantic or Ray."""
+    if name in __all__:
+        return getattr(import_module("textray.api"), name)
+    raise AttributeError(f"module 'textray' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from textray.cli import main
+
+main()

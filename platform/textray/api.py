@@ -1,0 +1,70 @@
+"""The Python API. Options are the command line's flags and `--set` keys, by the same names.
+
+Each function imports its pipeline when called, so that none pays for another's libraries.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any
+
+from textray.jobs import EvaluateJob, PredictJob, PrepareJob, ScoreJob, TrainJob
+from textray.schema import parse
+from textray.settings import Device
+
+if TYPE_CHECKING:
+    from textray.corpus.prepared import Manifest
+    from textray.inference.classifier import Classifier, Prediction
+    from textray.pipelines.score import Scores
+    from textray.pipelines.train import Training
+    from textray.training.metrics import Metrics
+
+Location = str | PathLike[str]
+Data = Location | Sequence[Location]
+
+
+def prepare(data: Data, out: Location, **options: Any) -> Manifest:
+    """De-duplicate, split and shuffle labelled files into a folder that `train` accepts."""
+    job = parse(PrepareJob, {"data": data, "out": out, **options})
+    from textray.pipelines.prepare import prepare
+
+    return prepare(job)
+
+
+def train(data: Data, **options: Any) -> Training:
+    """Train a classifier, and register it in MLflow."""
+    job = parse(TrainJob, {"data": data, **options})
+    from textray.pipelines.train import train
+
+    return train(job)
+
+
+def evaluate(model: Location, data: Data, **options: Any) -> Metrics:
+    """Measure a model on labelled files."""
+    job = parse(EvaluateJob, {"model": model, "data": data, **options})
+    from textray.pipelines.evaluate import evaluate
+
+    return evaluate(job)
+
+
+def score(model: Location, data: Data, out: Location, **options: Any) -> Scores:
+    """Label every record of the files, and write the results to a folder of Parquet parts."""
+    job = parse(ScoreJob, {"model": model, "data": data, "out": out, **options})
+    from textray.pipelines.score import score
+
+    return score(job)
+
+
+def predict(model: Location, texts: str | Sequence[str], **options: Any) -> list[Prediction]:
+    """Label a few texts in this process. To do so more than once, `load` the model."""
+    job = parse(PredictJob, {"model": model, "texts": texts, **options})
+    return load(job.model, job.device).predict(job.texts)
+
+
+def load(model: Location, device: Device = "auto") -> Classifier:
+    """A model by name, URI or folder. It needs no Ray."""
+    from textray.inference.classifier import Classifier
+    from textray.pipelines import models
+
+    return Classifier(models.load(fspath(model))[1], device)

@@ -1,0 +1,199 @@
+"""The commands. Nothing heavy is imported until one runs, so `--help` is instant."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option, Typer
+
+from textray.cli import flags, show
+from textray.cli.chatter import diverted
+from textray.errors import require
+
+app = Typer(
+    help="Train text classifiers from raw characters, and score large dumps to Parquet.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+models = Typer(help="List the registered models, or promote one.")
+app.add_typer(models, name="models")
+
+
+def _execute(command: str, options: dict[str, Any]) -> None:
+    """Hand a command's flags to the API function of the same name, and show what it returns."""
+    as_json, verbose = options.pop("json"), options.pop("verbose")
+    with diverted(verbose):
+        from textray import api, schema
+
+        given = {key: value for key, value in options.items() if value not in ((), [])}
+        job = schema.flatten({**given, "set": schema.assignments(options.get("set") or [])})
+        schema.parse(schema.JOBS[command], job)  # a missing argument is the user's mistake
+        result = getattr(api, command)(**job)
+    show.result(command, result, job, as_json)
+
+
+@app.command()
+def demo(verbose: flags.Verbose = False) -> None:
+    """Train, register and score a small model on text that is already on this machine."""
+    from textray.cli import demo
+
+    demo.run(verbose)
+
+
+@app.command()
+def prepare(
+    context: Context,
+    data: flags.Data,
+    out: flags.Out,
+    test: flags.Test = None,
+    overwrite: flags.Overwrite = False,
+    set: flags.Set = None,
+    text: flags.Text = None,
+    label: flags.Label = None,
+    encoding: flags.Encoding = None,
+    address: flags.Address = None,
+    json: flags.Json = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """De-duplicate, split and shuffle a corpus once, for many training runs."""
+    _execute("prepare", context.params)
+
+
+@app.command()
+def train(
+    context: Context,
+    data: flags.Data,
+    model: Annotated[str, Option(metavar="FAMILY", help="vdcnn or charcnn.")] = "vdcnn",
+    name: Annotated[str | None, Option(help="Its name in MLflow. By default, the file's.")] = None,
+    test: flags.Test = None,
+    epochs: Annotated[int | None, Option(help="By default, to suit the corpus's size.")] = None,
+    seed: Annotated[int, Option(help="For the weights and the order of the rows.")] = 0,
+    set: flags.Set = None,
+    text: flags.Text = None,
+    label: flags.Label = None,
+    encoding: flags.Encoding = None,
+    workers: flags.Workers = None,
+    device: flags.Device = None,
+    address: flags.Address = None,
+    json: flags.Json = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Train a classifier, and register it in MLflow."""
+    _execute("train", context.params)
+
+
+@app.command()
+def evaluate(
+    context: Context,
+    model: flags.Model,
+    data: flags.Data,
+    text: flags.Text = None,
+    label: flags.Label = None,
+    encoding: flags.Encoding = None,
+    workers: flags.Workers = None,
+    device: flags.Device = None,
+    precision: flags.Precision = None,
+    address: flags.Address = None,
+    json: flags.Json = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Measure a model on labelled files."""
+    _execute("evaluate", context.params)
+
+
+@app.command()
+def score(
+    context: Context,
+    model: flags.Model,
+    data: flags.Data,
+    out: flags.Out,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="An input column to copy. Repeatable.")
+    ] = None,
+    overwrite: flags.Overwrite = False,
+    max_errors: Annotated[
+        float, Option(metavar="SHARE", help="Fail if more of a file's records have no score.")
+    ] = 0.05,
+    text: flags.Text = None,
+    encoding: flags.Encoding = None,
+    workers: flags.Workers = None,
+    device: flags.Device = None,
+    precision: flags.Precision = None,
+    address: flags.Address = None,
+    json: flags.Json = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Label every record of the files, and write the results to Parquet."""
+    _execute("score", context.params)
+
+
+@app.command()
+def predict(
+    context: Context,
+    model: flags.Model,
+    texts: Annotated[
+        list[str] | None, Argument(help="If none is given, each line of standard input.")
+    ] = None,
+    device: flags.Device = None,
+    json: flags.Json = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Label a few texts, without Ray."""
+    if not texts:
+        require(not sys.stdin.isatty(), "Give the texts as arguments, or pipe them in.")
+        texts = [line.rstrip("\r\n") for line in sys.stdin]
+        require(texts, "Standard input is empty. Give the texts as arguments, or pipe them in.")
+    _execute("predict", {**context.params, "texts": texts})
+
+
+@app.command()
+def run(
+    job: Annotated[Path, Argument(metavar="JOB.yaml", help="A command, written down.")],
+    set: flags.Set = None,
+    json: flags.Json = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Run a job file. --set overrides any of its keys."""
+    from textray import schema
+
+    command, options = schema.read_job_file(job)
+    _execute(command, {**options, "set": set, "json": json, "verbose": verbose})
+
+
+@models.callback(invoke_without_command=True)
+def _list_by_default(context: Context, json: flags.Json = False) -> None:
+    if context.invoked_subcommand is None:
+        list_models(json)
+
+
+@models.command("list")
+def list_models(json: flags.Json = False) -> None:
+    """Show every version, with its aliases and validation accuracy."""
+    with diverted():
+        from textray.tracking import registry
+
+        versions = registry.versions()
+    show.versions(versions, json)
+
+
+@models.command()
+def promote(
+    model: Annotated[str, Argument(metavar="NAME@VERSION")],
+    alias: Annotated[str, Option(help="A bare NAME means its champion.")] = "champion",
+    json: flags.Json = False,
+) -> None:
+    """Point an alias at a version."""
+    with diverted():
+        from textray.tracking import registry
+
+        version = registry.promote(model, alias)
+    show.promoted(version, alias, json)
+
+
+@app.command()
+def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
+    """Open MLflow's UI on textray's store, on loopback."""
+    from textray.tracking import store
+
+    store.serve_ui(port)

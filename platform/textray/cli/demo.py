@@ -1,0 +1,81 @@
+"""The demo: which library's documentation is a paragraph from?"""
+
+import csv
+import importlib.util
+import random
+import re
+import shlex
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from textray import api
+from textray.cli import show
+from textray.cli.chatter import diverted
+from textray.cluster import session
+from textray.console import say
+from textray.settings import home
+
+LIBRARIES = ("mlflow", "pandas", "ray", "torch")
+TRAIN_ROWS, TEST_ROWS = 2500, 250  # at most, of each library
+SETTINGS = {"model": "vdcnn", "width": 0.25, "length": 160, "epochs": 10, "lr": 0.003}
+NAME = "demo"
+
+
+def run(verbose: bool) -> None:
+    folder = home() / "demo"
+    train, test, out = folder / "train.csv", folder / "test.csv", folder / "scores"
+    say(
+        f"A slim VDCNN will learn to tell apart the documentation of {', '.join(LIBRARIES)}."
+    )
+    _write_corpus(train, test)
+    with diverted(verbose), session.connected():
+        trained = api.train(train, name=NAME, test=test, **SETTINGS)
+        scored = api.score(trained.model, test, out, keep=["text", "label"], overwrite=True)
+
+    show.training(trained)
+    show.scores(scored)
+    rows = [
+        (textwrap.shorten(r["text"], 80), r["label"], r["prediction"], f"{r['confidence']:.2f}")
+        for r in pq.read_table(out).slice(0, 6).to_pylist()
+    ]
+    show.table(["paragraph", "from", "predicted", ">confidence"], rows)
+
+    textray = "textray" if sys.argv[0].endswith("__main__.py") else shlex.quote(sys.argv[0])
+    show.line("Try next:")
+    show.line(f'  {textray} predict {NAME}@{trained.version} "Return the index of the DataFrame."')
+    show.line(f"  {textray} train your.csv    # a text column and a label column")
+    show.line(f"  {textray} ui                # the curves, in MLflow")
+
+
+def _write_corpus(train: Path, test: Path) -> None:
+    rng = random.Random(0)
+    splits: dict[Path, list[tuple[str, str]]] = {train: [], test: []}
+    for library in LIBRARIES:
+        rows = [(text, library) for text in sorted(set(_paragraphs(library)))]
+        rng.shuffle(rows)
+        splits[test] += rows[:TEST_ROWS]
+        splits[train] += rows[TEST_ROWS:][:TRAIN_ROWS]
+
+    train.parent.mkdir(parents=True, exist_ok=True)
+    for path, rows in splits.items():
+        rng.shuffle(rows)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *rows])
+
+
+def _paragraphs(library: str) -> Iterator[str]:
+    """The prose in an installed library's docstrings, read without importing it."""
+    spec = importlib.util.find_spec(library)
+    assert spec is not None and spec.origin is not None
+    for path in Path(spec.origin).parent.rglob("*.py"):
+        if {"tests", "thirdparty_files"} & set(path.relative_to(Path(spec.origin).parent).parts):
+            continue
+        for docstring in re.findall(r'"""(.*?)"""', path.read_text("utf-8", "replace"), re.DOTALL):
+            for paragraph in re.split(r"\n\s*\n", docstring):
+                text = " ".join(paragraph.split())
+                if 60 <= len(text) <= 400 and text[0].isupper() and not re.search(">>>|---", text):
+                    yield text

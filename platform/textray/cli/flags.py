@@ -1,0 +1,52 @@
+"""The arguments and flags that commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+READING, HARDWARE, OUTPUT = "Reading", "Hardware", "Output"
+
+Data = Annotated[
+    list[str], Argument(help="CSV, JSON lines or Parquet: files, folders or a prepared corpus.")
+]
+Model = Annotated[str, Argument(help="NAME, NAME@3, NAME@ALIAS, an MLflow URI or a folder.")]
+Out = Annotated[str, Option(metavar="DIR", help="A new or empty folder.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
+Test = Annotated[
+    list[str] | None,
+    Option(metavar="DATA", help="Held-out files. Their texts are never trained on."),
+]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A setting, such as depth=17. Repeatable."),
+]
+Precision = Annotated[
+    str | None, Option(metavar="fp32|bf16", help="fp32 by default.", rich_help_panel=HARDWARE)
+]
+
+Text = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="A text column. Repeatable.", rich_help_panel=READING),
+]
+Label = Annotated[
+    str | None, Option(metavar="COLUMN", help="The label column.", rich_help_panel=READING)
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="UTF-8 by default.", rich_help_panel=READING)
+]
+
+Workers = Annotated[
+    int | None, Option(help="By default, one for each GPU.", rich_help_panel=HARDWARE)
+]
+Device = Annotated[
+    str | None, Option(metavar="auto|cpu|gpu", help="auto by default.", rich_help_panel=HARDWARE)
+]
+Address = Annotated[
+    str | None,
+    Option(metavar="HOST:PORT", help="A running Ray cluster to join.", rich_help_panel=HARDWARE),
+]
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object.", rich_help_panel=OUTPUT)]
+Verbose = Annotated[
+    bool, Option("--verbose", help="Show Ray's and MLflow's logs.", rich_help_panel=OUTPUT)
+]

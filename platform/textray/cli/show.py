@@ -1,0 +1,141 @@
+"""Results on standard output: for people, or as one JSON object."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from textray.console import counted, duration, printable
+
+if TYPE_CHECKING:
+    from textray.corpus.prepared import Manifest
+    from textray.inference.classifier import Prediction
+    from textray.pipelines.score import Scores
+    from textray.pipelines.train import Training
+    from textray.tracking.registry import Version
+    from textray.training.metrics import Metrics
+
+MOST_CLASSES = 30
+
+stdout = Console(markup=False, highlight=False, emoji=False)
+
+
+def result(command: str, value: Any, options: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        _json({"predictions": value} if command == "predict" else value)
+    elif command == "prepare":
+        prepared(value, options["out"])
+    elif command == "predict":
+        texts = options["texts"]
+        predictions([texts] if isinstance(texts, str) else texts, value)
+    elif command == "train":
+        training(value)
+    elif command == "score":
+        scores(value)
+    else:
+        metrics("Evaluation", value)
+
+
+def prepared(manifest: Manifest, out: str) -> None:
+    table(["label", ">rows"], [(label, f"{rows:,}") for label, rows in manifest.labels.items()])
+    line(manifest.summary())
+    line(f"Next: textray train {shlex.quote(out)}")
+
+
+def training(run: Training) -> None:
+    metrics("Validation", run.validation, by_class=run.test is None)
+    if run.test:
+        metrics("Test", run.test)
+    version = f"{run.name}@{run.version}"
+    line(f"Registered {version} after {duration(run.seconds)}.")
+    if run.champion:
+        line(f'It is the champion. Try: textray predict {run.name} "some text"')
+    else:
+        line(f"The champion is unchanged. To switch: textray models promote {version}")
+
+
+def metrics(title: str, measured: Metrics, by_class: bool = True) -> None:
+    line(
+        f"{title}: accuracy {measured.accuracy:.2%} on {measured.rows:,} rows, macro F1 "
+        f"{measured.macro_f1:.3f}, log loss {measured.log_loss:.3f}, ECE {measured.ece:.3f}"
+    )
+    if by_class:
+        rows = [
+            (label, f"{c.rows:,}", f"{c.precision:.3f}", f"{c.recall:.3f}", f"{c.f1:.3f}")
+            for label, c in measured.classes.items()
+        ]
+        table(["label", ">rows", ">precision", ">recall", ">F1"], rows)
+    if unknown := measured.unknown_labels:
+        line(f"Labels that the model lacks, counted as errors: {', '.join(unknown[:MOST_CLASSES])}")
+    if measured.rejected:
+        line(f"Rows left out: {counted(measured.rejected)}")
+
+
+def scores(scored: Scores) -> None:
+    line(f"Wrote {scored.rows:,} rows to {scored.out} in {duration(scored.seconds)}.")
+    if scored.errors:
+        line(f"Rows with an error in place of a prediction: {counted(scored.rejected)}")
+
+
+def predictions(texts: Iterable[str], predicted: Iterable[Prediction]) -> None:
+    """One line a text, with tabs, so that it can be piped on."""
+    for text, p in zip(texts, predicted, strict=True):
+        verdict = (
+            f"({p.error})\t" if p.error else f"{printable(p.prediction or '')}\t{p.confidence:.3f}"
+        )
+        print(f"{verdict}\t{printable(text)}")
+
+
+def versions(found: Sequence[Version], as_json: bool) -> None:
+    if as_json:
+        _json({"models": found})
+    elif not found:
+        line("No models yet. Train one: textray train DATA, or textray demo")
+    else:
+        rows = [
+            (
+                f"{v.name}@{v.version}",
+                ", ".join(v.aliases),
+                v.family,
+                f"{v.validation_accuracy:.2%}",
+                v.created,
+            )
+            for v in found
+        ]
+        table(["model", "aliases", "family", ">validation", "created"], rows, most=len(rows))
+
+
+def promoted(version: Version, alias: str, as_json: bool) -> None:
+    if as_json:
+        _json(version)
+    else:
+        line(f"{version.name}@{alias} is now version {version.version}.")
+
+
+def line(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def table(headers: Sequence[str], rows: Sequence[Sequence[str]], most: int = MOST_CLASSES) -> None:
+    """A header that starts with `>` is set to the right."""
+    grid = Table(box=box.SIMPLE_HEAD)
+    for header in headers:
+        grid.add_column(
+            header.lstrip(">"), justify="right" if header[0] == ">" else "left", overflow="fold"
+        )
+    for row in rows[:most]:
+        grid.add_row(*map(printable, row))
+    if len(rows) > most:
+        grid.caption = f"and {len(rows) - most:,} more: see --json"
+    stdout.print(grid)
+
+
+def _json(value: Any) -> None:
+    print(json.dumps(value, default=asdict))

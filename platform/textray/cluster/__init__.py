@@ -1,0 +1,1 @@
+"""Start or join Ray, and run work on it."""

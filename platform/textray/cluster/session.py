@@ -1,0 +1,103 @@
+"""A connection to Ray: the caller's own, a cluster's, or an embedded one that stays on loopback."""
+
+import logging
+import os
+import secrets
+import shutil
+import site
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import ray
+from ray._private import ray_constants
+
+from textray.errors import TextrayError, require
+
+OBJECT_STORE_BYTES = 2**30  # only chunks and one model pass through it
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+_TOKEN = secrets.token_hex(32)  # Ray reads its token once in a process's life
+
+_EMBEDDED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback, and look for no outer address
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "GLOO_SOCKET_IFNAME": LOOPBACK,
+    "NCCL_SOCKET_IFNAME": LOOPBACK,
+}
+
+
+@contextmanager
+def connected(address: str | None = None) -> Iterator[None]:
+    address = address or os.environ.get("RAY_ADDRESS")
+    if ray.is_initialized():
+        yield
+        return
+    with _joined(address) if address and address != "local" else _embedded():
+        yield
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    require(
+        "://" not in address,
+        "Ray Data needs to run on a node of the cluster. There, use --address auto or HOST:PORT.",
+    )
+    try:
+        ray.init(address, logging_level=logging.WARNING)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise TextrayError(
+            f"Cannot join Ray at {address}: {str(error).splitlines()[0]}\n"
+            "Check the address, or leave --address and RAY_ADDRESS out to run on this machine."
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    # The folder holds Unix sockets, whose paths are short, so it cannot be under TEXTRAY_HOME.
+    folder = Path(tempfile.mkdtemp(prefix="textray-", dir="/tmp"))
+    # Ray's head asks the cloud metadata services where it runs, even with usage statistics off,
+    # unless this file is in its home. So it gets a home of its own, and workers the real one.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    own_home = {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+    real_home = {"HOME": str(Path.home())}
+
+    was_open, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        with _environment({"RAY_AUTH_TOKEN": _TOKEN, **_EMBEDDED}):
+            try:
+                with _environment(own_home):
+                    ray.init(
+                        "local",
+                        include_dashboard=False,
+                        object_store_memory=OBJECT_STORE_BYTES,
+                        runtime_env={"env_vars": real_home},
+                        logging_level=logging.WARNING,
+                        _temp_dir=str(folder),
+                    )
+                yield
+            finally:
+                ray.shutdown(wait_for_processes=True)
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = was_open
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)

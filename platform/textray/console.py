@@ -1,0 +1,59 @@
+"""What a job says while it runs. All of it goes to standard error."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+LOG_LINE_SECONDS = 30
+
+stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Users' text, with the characters that a terminal would obey spelt out."""
+    return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)
+
+
+def say(message: str, style: str | None = None) -> None:
+    stderr.print("\n".join(map(printable, message.split("\n"))), style=style)
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    """Rejects by reason: `3 with no text, 1 with no label`."""
+    return ", ".join(f"{count:,} with {reason}" for reason, count in counts.items()) or "none"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+@contextmanager
+def bar(title: str, total: int | None = None) -> Iterator[Callable[[int, str], None]]:
+    """A progress bar, and a function that moves it. A log file gets a line now and then instead."""
+    columns = TextColumn(title), BarColumn(15), TextColumn("{task.description}", markup=False)
+    display = Progress(
+        *columns,
+        *([] if total else [TimeElapsedColumn()]),
+        console=stderr,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        refresh_per_second=4,
+        disable=not stderr.is_terminal,
+    )
+    task = display.add_task("starting", total=total)
+    last_line = time.monotonic()
+
+    def update(done: int, status: str) -> None:
+        nonlocal last_line
+        display.update(task, completed=done, description=status)
+        if display.disable and time.monotonic() - last_line > LOG_LINE_SECONDS:
+            last_line = time.monotonic()
+            say(f"{title}: {status}")
+
+    with display:
+        yield update

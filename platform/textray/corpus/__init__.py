@@ -1,0 +1,1 @@
+"""Files to one Arrow schema, and on to shuffled shards."""

@@ -1,0 +1,68 @@
+"""Id shards: quantized rows in Arrow files, which a training worker maps into memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textray.corpus.prepared import read_shard
+from textray.stored import atomically
+from textray.text.encoder import Encoder
+from textray.text.ragged import Ragged
+
+ENCODE_ROWS = 4096  # the encoder's work space is 8 bytes and more for each character
+
+
+@dataclass(frozen=True)
+class Examples:
+    ids: Ragged
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(self.ids.take(rows), self.labels[rows])
+
+    def share(self, rank: int, workers: int) -> Self:
+        """Each row goes to one worker, dealt by length so that none waits for another."""
+        return self.take(np.argsort(self.ids.lengths, kind="stable")[rank::workers])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        ids = Ragged.concatenate([part.ids for part in parts])
+        return cls(ids, np.concatenate([part.labels for part in parts]))
+
+
+@dataclass(frozen=True)
+class IdShard:
+    path: Path
+    class_rows: np.ndarray
+
+    @property
+    def rows(self) -> int:
+        return int(self.class_rows.sum())
+
+    @classmethod
+    def write(cls, path: Path, examples: Examples, classes: int) -> Self:
+        batch = pa.record_batch({"ids": examples.ids.to_arrow(), "label": examples.labels})
+        with atomically(path) as draft, pa.ipc.new_file(draft, batch.schema) as writer:
+            writer.write(batch)
+        return cls(path, np.bincount(examples.labels, minlength=classes))
+
+    def load(self) -> Examples:
+        with pa.memory_map(str(self.path)) as mapped:
+            batch = pa.ipc.open_file(mapped).get_batch(0)
+        return Examples(Ragged.from_arrow(batch["ids"]), batch["label"].to_numpy())
+
+
+def quantize(shard: Path, encoder: Encoder, classes: Sequence[str], folder: Path) -> IdShard:
+    records = read_shard(shard)
+    starts = range(0, len(records), ENCODE_ROWS)
+    ids = Ragged.concatenate([encoder(records["fields"].slice(i, ENCODE_ROWS)) for i in starts])
+    labels = pc.index_in(records["label"], pa.array(classes)).to_numpy()
+    return IdShard.write(folder / f"{shard.stem}.arrow", Examples(ids, labels), len(classes))

@@ -1,0 +1,72 @@
+"""One class however it is spelt: `5`, `5.0` and ` 5 `, or `Positive` and `positive`."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import pyarrow as pa
+
+from textray.errors import require
+
+MAX_CLASSES = 2000
+
+
+def tidy(label: str, class_names: Sequence[str] = ()) -> str | None:
+    """The label as it is stored. Zhang's class numbers, from 1, become their names."""
+    label = " ".join(unicodedata.normalize("NFC", label).split())
+    label = re.sub(r"^(-?\d+)(\.0+|,0)$", r"\1", label)
+    if class_names and label.isdecimal():
+        return class_names[int(label) - 1] if 1 <= int(label) <= len(class_names) else None
+    return label or None
+
+
+def relabel(labels: pa.Array, rename: Callable[[str], object], to: pa.DataType) -> pa.Array:
+    """Apply `rename` once to each distinct label."""
+    encoded = labels.dictionary_encode()
+    return pa.array(map(rename, encoded.dictionary.to_pylist()), to).take(encoded.indices)
+
+
+def spelt_as(classes: Iterable[str]) -> Callable[[str], str]:
+    """A function that gives a label the spelling that it has in `classes`, if it is one."""
+    spellings = {name.casefold(): name for name in classes}
+    return lambda label: spellings.get(label.casefold(), label)
+
+
+def merge(counts: Mapping[str, int]) -> dict[str, int]:
+    """Each class under its commonest spelling, numbers in numeric order."""
+    respell = spelt_as(sorted(counts, key=lambda label: (counts[label], label)))
+    merged: Counter[str] = Counter()
+    for label, count in counts.items():
+        merged[respell(label)] += count
+    return {label: merged[label] for label in sorted(merged, key=order)}
+
+
+def order(label: str) -> tuple[bool, float, str]:
+    numeric = re.fullmatch(r"-?\d+(\.\d+)?", label)
+    return not numeric, float(label) if numeric else 0, label.casefold()
+
+
+def check_count(classes: Sequence[str], column: str | None) -> None:
+    require(classes, "No usable rows: each needs a text and a label. Check --text and --label.")
+    require(
+        len(classes) > 1,
+        f"Every row has the label {classes[0]!r}, and a classifier needs two classes. "
+        f"Add rows of another, or pass --label if {column!r} is the wrong column.",
+    )
+    require(
+        len(classes) <= MAX_CLASSES,
+        f"Column {column!r} has over {MAX_CLASSES:,} different values, which is the limit for "
+        "classes. Pass --label if it is the wrong column.",
+    )
+
+
+def check_overlap(found: Iterable[str], classes: Sequence[str], file: str) -> None:
+    """With no label in common, an accuracy of 0 would say nothing about the model."""
+    found = sorted(found, key=order)
+    require(found, f"No usable rows in {file}: each needs a text and a label.")
+    require(
+        set(map(spelt_as(classes), found)) & set(classes),
+        f"The labels in {file} ({', '.join(found[:5])}) are none of the training labels "
+        f"({', '.join(classes[:5])}). Check --label.",
+    )

@@ -1,0 +1,82 @@
+"""A prepared corpus: shuffled text shards for each split, and a manifest that is written last."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from textray.corpus.files import File
+from textray.corpus.parquet import Parquet
+from textray.corpus.sources import Origin, Source
+from textray.errors import require
+from textray.stored import read_document, write_document
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+REJECTS = "rejects.parquet"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    rows: int  # usable, before de-duplication
+    labels: dict[str, int]
+    rejected: dict[str, int]
+    duplicates: int
+    in_test: int  # training rows dropped because their text is in the test set
+    test_rejected: dict[str, int]
+    splits: dict[str, int]
+    shards: dict[str, list[str]]
+    sources: list[str]
+    origin: Origin
+    fingerprint: str
+
+    def summary(self) -> str:
+        splits = ", ".join(f"{rows:,} {split}" for split, rows in self.splits.items())
+        dropped = {"duplicates": self.duplicates, "also in the test set": self.in_test}
+        dropped |= {f"with {reason}": rows for reason, rows in self.rejected.items()}
+        text = ", ".join(f"{rows:,} {why}" for why, rows in dropped.items() if rows)
+        return f"{len(self.labels)} classes. Rows: {splits}. Dropped: {text or 'none'}."
+
+
+@dataclass(frozen=True)
+class Prepared:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        content = read_document(folder / MANIFEST, FORMAT_VERSION)
+        origin = Origin.from_json(content.pop("origin"))
+        return cls(folder.absolute(), Manifest(**content, origin=origin))
+
+    @classmethod
+    def named_by(cls, data: Sequence[str]) -> Self | None:
+        """The prepared corpus that the DATA arguments name, if they name one."""
+        folders = [f for f in (Path(argument).expanduser() for argument in data) if _is_prepared(f)]
+        if not folders:
+            return None
+        require(len(data) == 1, f"{folders[0]} is a prepared corpus, and must be the only DATA.")
+        return cls.open(folders[0])
+
+    def save(self) -> None:
+        write_document(self.folder / MANIFEST, FORMAT_VERSION, asdict(self.manifest))
+
+    def shards(self, split: str) -> list[Path]:
+        return [self.folder / name for name in self.manifest.shards.get(split, [])]
+
+    def held_out(self) -> list[Source]:
+        """The test split, or without one the validation split, as input for a model."""
+        shards = self.shards("test") or self.shards("validation")
+        return [Source(Parquet.probe(File(str(p), p)), ("fields",), "label") for p in shards]
+
+
+def _is_prepared(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() and any(folder.glob("train-?????.parquet"))
+
+
+def read_shard(path: Path) -> pa.RecordBatch:
+    with pq.ParquetFile(path) as shard:
+        return pa.concat_batches(shard.read(["fields", "label"]).to_batches())

@@ -1,0 +1,1 @@
+"""Load a model: texts in, probabilities out."""

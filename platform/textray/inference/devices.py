@@ -1,0 +1,37 @@
+"""Choosing a device, and setting a worker's process up to compute."""
+
+import ctypes
+import platform
+
+import torch
+
+from textray.errors import require
+from textray.settings import Device
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def choose(device: Device) -> torch.device:
+    has_gpu = device != "cpu" and torch.cuda.is_available()
+    require(has_gpu or device != "gpu", "PyTorch sees no GPU here. Use --device cpu.")
+    return torch.device("cuda" if has_gpu else "cpu")
+
+
+def mixed_precision(device: torch.device) -> torch.dtype | None:
+    if device.type != "cuda":
+        return None
+    native = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float16
+
+
+def dedicate_process(threads: int) -> None:
+    """For a process that does nothing but run a network.
+
+    glibc hands large freed blocks back to the kernel, so every batch would fault its activations
+    in again, page by page. Here it keeps them.
+    """
+    torch.set_num_threads(threads)
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**30)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**28)

@@ -1,0 +1,28 @@
+"""Between a stored model and a torch module."""
+
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from textray import models
+from textray.inference.config import ModelConfig, StoredModel
+
+
+def build(config: ModelConfig) -> Any:
+    family, encoder = models.family(config.family), config.encoder
+    shape = family.shape(**config.shape)
+    return family.plain(shape, encoder.alphabet.size, encoder.length, len(config.labels))
+
+
+def store(config: ModelConfig, network: nn.Module) -> StoredModel:
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    return StoredModel(config, safetensors.torch.save(tensors))
+
+
+def restore(model: StoredModel) -> nn.Module:
+    with torch.device("meta"):  # no time spent on random weights, and the caller's seed untouched
+        network = build(model.config)
+    network.load_state_dict(safetensors.torch.load(model.weights), assign=True)
+    return network.eval()

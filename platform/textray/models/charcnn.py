@@ -1,0 +1,77 @@
+"""The character-level ConvNet of Zhang, Zhao and LeCun (2015), as in their code, Crepe."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from textray.errors import require
+from textray.text.alphabets import CREPE
+from textray.text.encoder import Encoder
+
+ENCODER = Encoder(CREPE, length=1014, backward=True)
+LENGTHS = range(123, 1014 + 1, 27)  # those of which pooling drops nothing
+
+KERNELS = (7, 7, 3, 3, 3, 3)
+POOLED = (True, True, False, False, False, True)
+SIZES = {"small": (256, 1024, 0.05), "large": (1024, 2048, 0.02)}  # maps, hidden units, init std
+
+
+@dataclass(frozen=True)
+class Shape:
+    size: Literal["small", "large"] = "small"
+    width: float = 1.0
+    dropout: float = 0.5
+
+    def __post_init__(self) -> None:
+        require(0.01 <= self.width <= 8, "width is a multiple of the paper's: use 0.01 to 8.")
+        require(0 <= self.dropout < 1, "dropout must be at least 0 and below 1.")
+
+
+class CharCNN(nn.Module):
+    def __init__(self, shape: Shape, symbols: int, length: int, classes: int) -> None:
+        super().__init__()
+        maps, hidden, self.paper_std = SIZES[shape.size]
+        maps, hidden = round(maps * shape.width), round(hidden * shape.width)
+        self.symbols, self.length = symbols, length
+
+        inputs = (symbols - 1, *[maps] * 5)
+        self.convs = nn.ModuleList(
+            nn.Conv1d(channels, maps, kernel)
+            for channels, kernel in zip(inputs, KERNELS, strict=True)
+        )
+        self.dense = nn.Linear((length - 96) // 27 * maps, hidden)
+        self.head = nn.Sequential(
+            nn.ReLU(),
+            nn.Dropout(shape.dropout),
+            nn.Linear(hidden, hidden),
+            nn.ReLU(),
+            nn.Dropout(shape.dropout),
+            nn.Linear(hidden, classes),
+        )
+
+    def forward(self, ids: Tensor) -> Tensor:  # [batch, length]
+        x = self.dense.weight.new_zeros(len(ids), self.symbols, self.length)
+        x = x.scatter_(1, ids[:, None], 1)[:, 1:]  # one-hot; id 0, a blank, is a zero column
+        for conv, pooled in zip(self.convs, POOLED, strict=True):
+            x = F.relu(conv(x))
+            if pooled:
+                x = F.max_pool1d(x, 3)
+        x = x.transpose(1, 2).flatten(1)  # [batch, 34 * maps] at length 1014
+        return self.head(self.dense(x))
+
+    def initialise(self, paper: bool) -> None:
+        """The paper's Gaussian, or He's rule, which keeps the signal alive at any width."""
+        layers = [m for m in self.modules() if isinstance(m, nn.Conv1d | nn.Linear)]
+        for layer in layers:
+            assert layer.bias is not None
+            if paper:
+                nn.init.normal_(layer.weight, std=self.paper_std)
+                nn.init.normal_(layer.bias, std=self.paper_std)
+            else:
+                nn.init.kaiming_normal_(layer.weight)
+                nn.init.zeros_(layer.bias)
+        if not paper:
+            nn.init.normal_(layers[0].weight, std=0.2)  # a window lights 7 inputs, not all
+            nn.init.normal_(layers[-1].weight, std=0.01)

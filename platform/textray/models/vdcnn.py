@@ -1,0 +1,107 @@
+"""The very deep ConvNet of Conneau, Schwenk, Barrault and LeCun (2017)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from textray.errors import require
+from textray.models.kmax import kmax
+from textray.text.alphabets import CONNEAU
+from textray.text.encoder import Encoder
+
+ENCODER = Encoder(CONNEAU, length=1024)
+LENGTHS = range(64, 1024 + 1, 8)  # three halvings must leave K frames
+
+EMBEDDING = 16
+MAPS = (64, 128, 256, 512)
+BLOCKS = {9: (1, 1, 1, 1), 17: (2, 2, 2, 2), 29: (5, 5, 2, 2), 49: (8, 8, 5, 3)}
+K = 8
+HIDDEN = 2048
+
+
+@dataclass(frozen=True)
+class Shape:
+    depth: int = 9
+    pooling: Literal["max", "kmax", "conv"] = "max"
+    shortcuts: bool = False
+    width: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(self.depth in BLOCKS, "depth must be 9, 17, 29 or 49.")
+        require(0.01 <= self.width <= 8, "width is a multiple of the paper's: use 0.01 to 8.")
+
+
+class ConvNorm(nn.Module):
+    def __init__(self, inputs: int, maps: int, kernel: int, stride: int, bias: bool = True) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(inputs, maps, kernel, stride, padding=kernel // 2, bias=bias)
+        self.norm: nn.Module = nn.BatchNorm1d(maps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.conv(x))
+
+
+class Block(nn.Module):
+    """Convolution, batch norm and ReLU, twice."""
+
+    def __init__(self, inputs: int, maps: int, stride: int, shortcut: bool) -> None:
+        super().__init__()
+        self.first = ConvNorm(inputs, maps, 3, stride)
+        self.second = ConvNorm(maps, maps, 3, 1)
+        self.shortcut: ConvNorm | nn.Identity | None = None
+        if shortcut:
+            same = inputs == maps and stride == 1
+            self.shortcut = nn.Identity() if same else ConvNorm(inputs, maps, 1, stride, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.second(F.relu(self.first(x)))
+        return F.relu(y if self.shortcut is None else y + self.shortcut(x))
+
+
+class KMaxHalf(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return kmax(x, (x.shape[-1] + 1) // 2)
+
+
+class VDCNN(nn.Module):
+    def __init__(self, shape: Shape, symbols: int, length: int, classes: int) -> None:
+        super().__init__()
+        levels = [round(maps * shape.width) for maps in MAPS]
+        hidden = round(HIDDEN * shape.width)
+        self.length = length
+
+        self.embedding = nn.Embedding(symbols, EMBEDDING)
+        self.stem = nn.Conv1d(EMBEDDING, inputs := levels[0], 3, padding=1)
+        self.body = nn.Sequential()
+        for level, (maps, blocks) in enumerate(zip(levels, BLOCKS[shape.depth], strict=True)):
+            halving = shape.pooling if level else None
+            if halving == "max":
+                self.body.append(nn.MaxPool1d(3, stride=2, padding=1))
+            elif halving == "kmax":
+                self.body.append(KMaxHalf())
+            for block in range(blocks):
+                stride = 2 if halving == "conv" and block == 0 else 1
+                self.body.append(Block(inputs, maps, stride, shape.shortcuts))
+                inputs = maps
+        self.head = nn.Sequential(
+            nn.Linear(inputs * K, hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, classes),
+        )
+
+    def forward(self, ids: Tensor) -> Tensor:  # [batch, length]
+        x = self.stem(self.embedding(ids).transpose(1, 2))  # [batch, 64, length]
+        x = self.body(x)  # [batch, 512, length / 8]
+        return self.head(kmax(x, K).flatten(1))
+
+    def initialise(self, paper: bool) -> None:
+        """He's rule. By default the head starts smaller, so that the first logits are near 0."""
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv1d) or (paper and isinstance(layer, nn.Linear)):
+                nn.init.kaiming_normal_(layer.weight)
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)

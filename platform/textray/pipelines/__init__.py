@@ -1,0 +1,1 @@
+"""One file for each verb. They wire the layers below together."""

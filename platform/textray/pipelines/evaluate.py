@@ -1,0 +1,48 @@
+"""Measure a model on labelled files. Every usable row counts, duplicates too."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from textray.cluster import session
+from textray.console import counted
+from textray.corpus import labels
+from textray.corpus.chunks import Chunk
+from textray.corpus.sources import Source
+from textray.errors import require
+from textray.inference.config import StoredModel
+from textray.jobs import EvaluateJob
+from textray.pipelines import actors, models
+from textray.settings import Hardware, Precision
+from textray.training.metrics import Metrics, Tally
+
+if TYPE_CHECKING:
+    from textray.inference.classifier import Classifier
+
+
+def evaluate(job: EvaluateJob) -> Metrics:
+    _, model = models.load(job.model)
+    sources = models.inputs(model, job.data, job.reading, labelled=True)
+    with session.connected(job.hardware.address):
+        return measure(model, sources, job.hardware, job.precision)
+
+
+def measure(
+    model: StoredModel, sources: Sequence[Source], hardware: Hardware, precision: Precision = "fp32"
+) -> Metrics:
+    total, rejected, classes = Tally(), Counter[str](), model.config.labels
+    for tally, reasons in actors.run("Evaluating", _tally, model, sources, hardware, precision):
+        total, rejected = total + tally, rejected + reasons
+        if len(total.labels) > labels.MAX_CLASSES:
+            labels.check_count(list(total.labels), sources[0].label)
+    require(total.labels, f"No usable rows ({counted(rejected)}). Check --text and --label.")
+    labels.check_overlap(total.labels, classes, sources[0].name)
+    return replace(total.metrics(classes), rejected=dict(rejected))
+
+
+def _tally(classifier: "Classifier", chunk: Chunk) -> tuple[Tally, Counter[str]]:
+    usable = chunk.usable
+    truth = list(map(labels.spelt_as(classifier.labels), usable["label"].to_pylist()))
+    probabilities = classifier.probabilities(usable["fields"])
+    return Tally.of(probabilities, truth, classifier.labels), chunk.counts("error")

@@ -1,0 +1,72 @@
+"""The driver's view of a training run: a progress bar, MLflow's curves, and the verdict."""
+
+import math
+import time
+from collections.abc import Callable
+
+from textray.console import duration, say
+from textray.errors import TextrayError
+from textray.tracking.runs import Run
+from textray.training.loop import Event, Trained, Validated
+from textray.training.schedule import Schedule
+
+
+class Watcher:
+    def __init__(self, schedule: Schedule, run: Run, progress: Callable[[int, str], None]) -> None:
+        self.schedule, self.run, self.progress = schedule, run, progress
+        self.best: Validated | None = None
+        self.last: Validated | None = None
+        self.first: tuple[int, float] | None = None  # step and time, once start-up is over
+
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, Trained):
+            self._trained(event)
+        else:
+            self._validated(event)
+
+    def conclude(self) -> Validated:
+        """The validation of the model that was kept, with a word on how the run ended."""
+        best, last = self.best, self.last
+        lower_rate = f"Try a lower rate, such as --set lr={min(self.schedule.lr / 4, 1e-3):.2g}."
+        if best is None or last is None:
+            raise TextrayError(f"Training diverged: the loss is not a number. {lower_rate}")
+        if not math.isfinite(last.metrics.log_loss):
+            say(f"Training diverged in epoch {self._epoch(last.step)}. {lower_rate}", "yellow")
+        elif last.step < self.schedule.steps:
+            say(f"Stopped early, with no gain in {self.schedule.patience} validations.")
+        say(f"Kept the model of epoch {self._epoch(best.step)}.")
+
+        rows = best.metrics.rows
+        majority = max(scores.rows for scores in best.metrics.classes.values()) / rows
+        if best.metrics.accuracy <= majority + math.sqrt(majority * (1 - majority) / rows):
+            say(
+                f"It is no better than always naming the commonest class ({majority:.1%}). "
+                "Check the columns, or give it more rows or --epochs.",
+                "yellow",
+            )
+        return best
+
+    def _trained(self, event: Trained) -> None:
+        step, now = event.step, time.monotonic()
+        self.first = self.first or (step, now)
+        status = (
+            f"epoch {math.ceil(step / self.schedule.epoch_steps)}/{self.schedule.epochs}, "
+            f"loss {event.loss:.3f}, {event.rows_per_second:,.0f} rows/s"
+        )
+        if step > self.first[0]:
+            pace = (now - self.first[1]) / (step - self.first[0])
+            status += f", {duration(pace * (self.schedule.steps - step))} left"
+        self.progress(step, status)
+        curves = {"train_loss": event.loss, "rows_per_second": event.rows_per_second}
+        self.run.log({**curves, "lr": self.schedule.rate(step - 1)}, step)
+
+    def _validated(self, event: Validated) -> None:
+        self.best, self.last = event if event.best else self.best, event
+        say(
+            f"Epoch {self._epoch(event.step)}: validation accuracy {event.metrics.accuracy:.1%}, "
+            f"log loss {event.metrics.log_loss:.3f}" + " (best)" * event.best
+        )
+        self.run.log(event.metrics.scalars("validation"), event.step)
+
+    def _epoch(self, step: int) -> str:
+        return f"{round(step / self.schedule.epoch_steps, 2):g}"

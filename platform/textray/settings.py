@@ -1,0 +1,78 @@
+"""The settings that flags, job files and the Python API share. `None` means: work it out."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from textray.errors import require
+
+Device = Literal["auto", "cpu", "gpu"]
+EncoderKind = Literal["auto", "paper", "learned", "bytes"]
+Precision = Literal["fp32", "bf16"]
+
+
+def home() -> Path:
+    return Path(os.environ.get("TEXTRAY_HOME") or "~/.textray").expanduser().absolute()
+
+
+@dataclass(frozen=True)
+class Reading:
+    text: tuple[str, ...] = ()
+    label: str | None = None
+    encoding: str = "utf-8"
+
+
+@dataclass(frozen=True)
+class Splitting:
+    validation_rows: int = 20_000
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "validation_rows")
+
+
+@dataclass(frozen=True)
+class Quantizing:
+    encoder: EncoderKind = "auto"
+    length: int | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    recipe: Literal["default", "paper"] = "default"
+    epochs: int | None = None
+    epoch_steps: int | None = None
+    batch_size: int | None = None  # over all workers
+    lr: float | None = None
+    weight_decay: float | None = None
+    class_weights: Literal["balanced"] | dict[str, float] | None = None
+    validate_every: int | None = None  # steps
+    patience: int | None = None  # validations
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _require_positive(
+            self, "epochs", "epoch_steps", "batch_size", "lr", "validate_every", "patience"
+        )
+        require(0 <= self.seed < 2**32, "seed must be from 0 to 4294967295.")
+        require(0 <= (self.weight_decay or 0) <= 10, "weight_decay must be from 0 to 10.")
+        if isinstance(self.class_weights, dict):
+            weights = self.class_weights.values()
+            require(all(0 < w < math.inf for w in weights), "Class weights must be above 0.")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    workers: int | None = None
+    device: Device = "auto"
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "workers")
+
+
+def _require_positive(settings: object, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        require(value is None or 0 < value < math.inf, f"{name} must be above 0, not {value}.")

@@ -1,0 +1,79 @@
+"""Which id each character gets."""
+
+import string
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textray.text.ragged import PADDING, Ragged, offsets_of
+
+Unit = Literal["byte", "character"]
+
+MAX_LEARNED_SYMBOLS = 8000
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    """Symbol `i` has id `i + 1`. Id 0 is padding."""
+
+    name: str
+    symbols: str
+    unit: Unit = "character"
+    unknown: bool = True  # whether other symbols share an id of their own, or are padding
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.symbols) + self.unknown
+
+    def ids(self, codes: np.ndarray) -> np.ndarray:
+        return self._table.take(codes, mode="clip")
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        """The id of each code. The last entry stands for all higher codes."""
+        other = self.size - 1 if self.unknown else PADDING
+        table = np.full(ord(max(self.symbols)) + 2, other, np.min_scalar_type(self.size - 1))
+        for slot, symbol in enumerate(self.symbols):
+            table[ord(symbol)] = slot + 1  # of two equal symbols the later wins, as in Crepe
+        return table
+
+
+_ALPHANUMERIC = string.ascii_lowercase + string.digits
+
+# The hyphen is there twice, as it was for the published results.
+CREPE = Alphabet(
+    "paper", _ALPHANUMERIC + "-,;.!?:'\"/\\|_@#$%^&*~`+-=<>()[]{}", unit="byte", unknown=False
+)
+CONNEAU = Alphabet("paper", _ALPHANUMERIC + "-,;.!?:'\"/|_#$%^&*~`+=<>()[]{} ")
+BYTES = Alphabet("bytes", "".join(map(chr, range(256))), unit="byte", unknown=False)
+
+
+def codes(texts: pa.LargeStringArray, unit: Unit) -> Ragged:
+    """The texts' UTF-8 bytes or code points, straight from Arrow's buffer."""
+    _, offset_buffer, data = texts.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64)[texts.offset :][: len(texts) + 1]
+    utf8 = np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
+    if unit == "byte" or utf8.max(initial=0) < 128:
+        return Ragged(utf8, offsets - offsets[0])
+    points = np.frombuffer(utf8.tobytes().decode().encode("utf-32-le"), "<u4")
+    return Ragged(points, offsets_of(pc.utf8_length(texts).to_numpy()))
+
+
+def learn(texts: pa.LargeStringArray) -> Alphabet:
+    """The commonest characters. Those seen once stay unknown, so that `unknown` gets trained."""
+    counts = np.bincount(codes(texts, "character").values, minlength=128)
+    counts[ord(" ")] += 2
+    commonest = np.argsort(-counts, kind="stable")[:MAX_LEARNED_SYMBOLS]
+    return Alphabet("learned", "".join(map(chr, commonest[counts[commonest] > 1])))
+
+
+def covers(alphabet: Alphabet, texts: pa.LargeStringArray) -> bool:
+    """Whether it spells 99% of the characters, and at least half of 99.5% of the texts."""
+    points = codes(texts, "character")
+    missing = ~np.isin(points.values, [ord(c) for c in alphabet.symbols + string.whitespace])
+    per_text = np.diff(offsets_of(missing)[points.offsets])
+    return bool(missing.mean() <= 0.01 and np.mean(per_text > points.lengths / 2) <= 0.005)

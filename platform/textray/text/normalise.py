@@ -1,0 +1,45 @@
+"""The one clean-up that every text gets, in training and in scoring.
+
+A text is a list of fields, such as a title and a body. They stay apart until an encoder joins
+them, because char-CNN wants the title last and VDCNN wants it first.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textray.text.ragged import offsets_of, ranges
+
+FIELDS = pa.large_list(pa.large_string())
+
+
+def normalise(columns: Sequence[pa.Array]) -> pa.LargeListArray:
+    """Each row's fields in NFC, trimmed, with LF line ends. Blank fields are left out."""
+    rows, width = len(columns[0]), len(columns)
+    fields = pa.concat_arrays([column.cast(pa.large_string()) for column in columns])
+    fields = pc.utf8_normalize(fields.fill_null(""), "NFC")
+    fields = pc.replace_substring(pc.replace_substring(fields, "\r\n", "\n"), "\r", "\n")
+    fields = pc.utf8_trim_whitespace(fields)
+
+    by_row = np.arange(rows * width).reshape(width, rows).T
+    filled = pc.binary_length(fields).to_numpy()[by_row] > 0
+    return pa.LargeListArray.from_arrays(
+        offsets_of(filled.sum(axis=1)), fields.take(by_row[filled])
+    )
+
+
+def missing_text(fields: pa.LargeListArray) -> pa.StringArray:
+    """An `error` column: null wherever a row has some text."""
+    return pc.if_else(pc.equal(fields.value_lengths(), 0), "no text", pa.scalar(None, pa.string()))
+
+
+def join(fields: pa.LargeListArray, last_first: bool = False) -> pa.LargeStringArray:
+    """One lower-case string a row, with a space between its fields."""
+    if last_first:
+        offsets = fields.offsets.to_numpy()
+        lengths = np.diff(offsets)
+        values = fields.values.take(ranges(offsets[1:] - 1, lengths, step=-1))
+        fields = pa.LargeListArray.from_arrays(offsets_of(lengths), values)
+    return pc.utf8_lower(pc.binary_join(fields, pa.scalar(" ", pa.large_string())))

@@ -1,0 +1,59 @@
+"""Rows of different lengths in one flat array, as Arrow stores them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+PADDING = 0
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray, step: int = 1) -> np.ndarray:
+    """Every `start, start + step, ...` of the given length, laid end to end."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - step * offsets[:-1], lengths) + step * np.arange(offsets[-1])
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Row `i` is `values[offsets[i]:offsets[i + 1]]`. No padding is stored."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def from_arrow(cls, rows: pa.LargeListArray) -> Self:
+        return cls(rows.values.to_numpy(), rows.offsets.to_numpy())
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+
+    def to_arrow(self) -> pa.LargeListArray:
+        return pa.LargeListArray.from_arrays(self.offsets, self.values)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def take(self, rows: np.ndarray) -> Self:
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        return type(self)(self.values[ranges(starts, lengths)], offsets_of(lengths))
+
+    def padded(self, length: int) -> np.ndarray:
+        """The [rows, length] matrix that a plain `forward` takes."""
+        matrix = np.full((len(self), length), PADDING, np.int64)
+        filled = np.arange(length) < self.lengths[:, None]
+        matrix[filled] = self.values
+        return matrix

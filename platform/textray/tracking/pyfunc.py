@@ -1,0 +1,59 @@
+"""A model as an MLflow pyfunc. This module is its loader, so nothing is pickled."""
+
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow.pyfunc
+import pandas as pd
+import pyarrow as pa
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import Object, Property
+
+from textray.inference.config import ModelConfig, StoredModel
+
+DATA_PATH = "data/textray"
+REQUIREMENTS = ("torch", "numpy", "pandas", "pyarrow", "safetensors")
+
+
+def save(folder: Path, path: Path) -> None:
+    """The package travels with the model, as no index has it for a serving machine to install."""
+    config = StoredModel.read(folder).config
+    outputs = [
+        ColSpec("string", "prediction", required=False),
+        ColSpec("float", "confidence", required=False),
+        ColSpec(Object([Property(x, "float") for x in config.labels]), "probabilities", False),
+        ColSpec("string", "error", required=False),
+    ]
+    inputs = [ColSpec("string", name) for name in _input_columns(config)]
+    with tempfile.TemporaryDirectory() as scratch:
+        mlflow.pyfunc.save_model(
+            str(path),
+            loader_module=__name__,
+            data_path=str(shutil.copytree(folder, Path(scratch, Path(DATA_PATH).name))),
+            code_paths=[str(Path(__file__).parents[1])],
+            signature=ModelSignature(Schema([*inputs]), Schema([*outputs])),
+            pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
+        )
+
+
+class _Model:
+    def __init__(self, folder: Path) -> None:
+        from textray.inference.classifier import Classifier
+
+        self.classifier = Classifier(StoredModel.read(folder))
+
+    def predict(self, frame: pd.DataFrame) -> pd.DataFrame:
+        names = _input_columns(self.classifier.config)
+        columns = [pa.array(frame[name].tolist(), pa.string(), from_pandas=True) for name in names]
+        return self.classifier.label_columns(columns).to_pandas().set_index(frame.index)
+
+
+def _input_columns(config: ModelConfig) -> tuple[str, ...]:
+    return config.origin.text_columns or ("text",)
+
+
+def _load_pyfunc(path: str) -> _Model:
+    return _Model(Path(path))

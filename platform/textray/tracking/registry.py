@@ -1,0 +1,159 @@
+"""Registered models: names, versions, and the alias that a bare name stands for."""
+
+import re
+import tempfile
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities.model_registry import ModelVersion, RegisteredModel
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from textray.errors import TextrayError, require, suggest
+from textray.inference.config import StoredModel, is_model
+from textray.tracking import store
+from textray.tracking.pyfunc import DATA_PATH
+
+CHAMPION = "champion"
+FAMILY_TAG, ACCURACY_TAG = "textray.family", "textray.validation_accuracy"
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    version: int
+    aliases: list[str]
+    family: str
+    validation_accuracy: float
+    created: str
+    run_id: str | None
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.name}/{self.version}"
+
+
+def check_name(name: str) -> None:
+    require(
+        re.fullmatch(r"\w[\w.-]{0,199}", name),
+        f"{name!r} cannot name a model. Use letters, digits, '_', '-' and '.'.",
+    )
+
+
+def register(name: str, source: str, run_id: str, family: str, accuracy: float) -> Version:
+    """Add a version. It becomes champion only if it is the name's first."""
+    with store.client() as client:
+        try:
+            client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        tags = {FAMILY_TAG: family, ACCURACY_TAG: str(accuracy)}
+        version = client.create_model_version(name, source, run_id, tags)
+        if int(version.version) == 1:
+            client.set_registered_model_alias(name, CHAMPION, version.version)
+        return _describe(version, client.get_registered_model(name))
+
+
+def promote(reference: str, alias: str = CHAMPION) -> Version:
+    require("@" in reference, f"Say which version to promote, such as {reference}@2.")
+    require(
+        re.fullmatch(r"(?!latest$|v?\d+$)[\w-]+", alias, re.ASCII | re.IGNORECASE),
+        f"{alias!r} cannot be an alias. Use a word, such as champion or staging.",
+    )
+    with store.client() as client:
+        version = _find(client, reference)
+        client.set_registered_model_alias(version.name, alias, version.version)
+        return _describe(version, client.get_registered_model(version.name))
+
+
+def versions() -> list[Version]:
+    with store.client() as client:
+        found = [v for model in _models(client) for v in _versions(client, model)]
+    return sorted(found, key=lambda version: (version.name, version.version))
+
+
+def fetch(reference: str) -> tuple[str, StoredModel]:
+    """A model's weights and config, with a URI that will always mean this very version."""
+    with store.client() as client, tempfile.TemporaryDirectory() as scratch:
+        if run := re.fullmatch(r"runs:/+(\w+)/(.+?)/*", reference):
+            uri = reference
+            try:
+                source = f"{client.get_run(run[1]).info.artifact_uri}/{run[2]}"
+            except MlflowException as error:
+                _raise_if_missing(error, f"MLflow has no run {run[1]}.")
+                raise
+        else:
+            version = _find(client, reference)
+            uri = f"models:/{version.name}/{version.version}"
+            source = client.get_model_version_download_uri(version.name, version.version)
+
+        artifacts = get_artifact_repository(source, client.tracking_uri)
+        not_ours = f"{uri} holds no textray model at {store.without_credentials(source)}."
+        require(artifacts.list_artifacts(DATA_PATH), not_ours)
+        folder = Path(artifacts.download_artifacts(DATA_PATH, scratch))
+        require(is_model(folder), not_ours)
+        return uri, StoredModel.read(folder)
+
+
+def _find(client: MlflowClient, reference: str) -> ModelVersion:
+    if reference.startswith("models:/"):
+        reference = reference.removeprefix("models:").strip("/").replace("/", "@")
+    name, _, which = reference.partition("@")
+    require("/" not in name, f"{reference} is not a model folder or the name of a model.")
+    check_name(name)
+    try:
+        model = client.get_registered_model(name)
+    except MlflowException as error:
+        names = [model.name for model in _models(client)]
+        hint = suggest(name, names) or f"Train one with: textray train DATA --name {name}"
+        _raise_if_missing(error, f"There is no model {name!r}. {hint}")
+        raise
+
+    known = {str(version.version): version for version in _search(client, name)}
+    aliases = {alias: str(number) for alias, number in model.aliases.items()}
+    aliases["latest"] = max(known, key=int, default="")
+    which = which or CHAMPION
+    number = aliases.get(which, which)
+    choices = ", ".join(f"{name}@{choice}" for choice in [*sorted(known, key=int)[-5:], *aliases])
+    require(number in known, f"{name} has no version or alias {which!r}. Use one of {choices}.")
+    return known[number]
+
+
+def _raise_if_missing(error: MlflowException, message: str) -> None:
+    if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+        raise TextrayError(message) from None
+
+
+def _models(client: MlflowClient) -> list[RegisteredModel]:
+    page = client.search_registered_models()
+    models = list(page)
+    while page.token:
+        page = client.search_registered_models(page_token=page.token)
+        models += page
+    return models
+
+
+def _search(client: MlflowClient, name: str) -> list[ModelVersion]:
+    return client.search_model_versions(f"name = {name!r}")
+
+
+def _versions(client: MlflowClient, model: RegisteredModel) -> list[Version]:
+    """A shared server has other people's models too. Only textray's have its tags."""
+    return [_describe(v, model) for v in _search(client, model.name) if FAMILY_TAG in v.tags]
+
+
+def _describe(version: ModelVersion, model: RegisteredModel) -> Version:
+    number = int(version.version)
+    require(FAMILY_TAG in version.tags, f"{version.name}@{number} is not a textray model.")
+    return Version(
+        name=version.name,
+        version=number,
+        aliases=sorted(alias for alias, target in model.aliases.items() if int(target) == number),
+        family=version.tags[FAMILY_TAG],
+        validation_accuracy=float(version.tags[ACCURACY_TAG]),
+        created=f"{datetime.fromtimestamp(version.creation_timestamp / 1000):%Y-%m-%d %H:%M}",
+        run_id=version.run_id,
+    )

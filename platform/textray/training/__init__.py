@@ -1,0 +1,1 @@
+"""The step loop, its batches, and its metrics."""

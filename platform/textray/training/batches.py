@@ -1,0 +1,46 @@
+"""The global batch, as a pure function of seed, epoch and step.
+
+So all workers agree on every batch and on the number of steps, whatever their count. A pass takes
+the shards in a random order, and each shard's rows in a random order. Since a shard is an even
+sample of the corpus, that mixes the rows well while only one shard is open.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from textray.corpus.ids import Examples, IdShard
+from textray.text.ragged import offsets_of
+
+
+class Batches:
+    def __init__(
+        self, shards: Sequence[IdShard], batch_size: int, seed: int, balanced: bool = False
+    ) -> None:
+        self.shards, self.seed, self.balanced = shards, seed, balanced
+        self.sizes = np.array([shard.rows for shard in shards])
+        self.steps_per_pass = -(-int(self.sizes.sum()) // batch_size)
+        self._open = lru_cache(maxsize=2)(self._shuffle)
+
+    def __getitem__(self, step: int) -> Examples:
+        epoch, place = divmod(step, self.steps_per_pass)
+        order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.shards))
+        starts = offsets_of(self.sizes[order])
+        # The remainder is spread over the pass, so that no batch is much smaller than the rest.
+        first, end = (int(starts[-1]) * i // self.steps_per_pass for i in (place, place + 1))
+
+        parts = []
+        for i in range(starts.searchsorted(first, "right") - 1, starts.searchsorted(end)):
+            examples, rows = self._open(epoch, order[i])
+            parts.append(examples.take(rows[max(first - starts[i], 0) : end - starts[i]]))
+        return Examples.concatenate(parts)
+
+    def _shuffle(self, epoch: int, shard: int) -> tuple[Examples, np.ndarray]:
+        examples = self.shards[shard].load()
+        rng = np.random.default_rng([self.seed, 1, epoch, shard])
+        if not self.balanced:
+            return examples, rng.permutation(len(examples))
+        # The papers' draw: a class at random, then one of its rows, with replacement.
+        rarity = 1 / np.bincount(examples.labels)[examples.labels]
+        return examples, rng.choice(len(examples), len(examples), p=rarity / rarity.sum())

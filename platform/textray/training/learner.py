@@ -1,0 +1,98 @@
+"""One optimiser step, on one worker or on many."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from textray import models
+from textray.corpus.ids import Examples
+from textray.training.schedule import Schedule
+
+MOMENTUM = 0.9
+
+
+class Learner:
+    def __init__(
+        self,
+        family: str,
+        network: nn.Module,
+        schedule: Schedule,
+        class_weights: np.ndarray,
+        half: torch.dtype | None = None,
+    ) -> None:
+        self.network, self.schedule, self.half = network, schedule, half
+        self.rank, self.workers = (
+            (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        )
+        weight = next(network.parameters())
+        self.device = weight.device
+        self.class_weights = torch.from_numpy(class_weights).to(weight.dtype)
+        self.optimiser = _optimiser(network, schedule)
+        self.scaler = torch.GradScaler(self.device.type, enabled=half == torch.float16)
+
+        self.fast = models.family(family).fast(network).train()
+        if self.workers > 1:
+            self.fast = DistributedDataParallel(
+                self.fast, broadcast_buffers=False, gradient_as_bucket_view=True
+            )
+
+    def step(self, batch: Examples, step: int) -> Tensor:
+        """Learn from this worker's share of the global batch, and return that share's loss."""
+        mine = batch.share(self.rank, self.workers)
+        # DDP averages over workers. Scaled so, that is the weighted mean over the global batch.
+        whole = self.class_weights[torch.tensor(batch.labels)].sum() / self.workers
+        labels = torch.tensor(mine.labels, dtype=torch.long)
+        shares = (self.class_weights[labels] / whole).to(self.device, non_blocking=True)
+
+        with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
+            losses = F.cross_entropy(
+                self.fast(mine.ids),
+                labels.to(self.device, non_blocking=True),
+                reduction="none",
+                label_smoothing=self.schedule.label_smoothing,
+            )
+        loss = (losses * shares).sum()
+
+        self.optimiser.zero_grad()
+        self.scaler.scale(loss).backward()
+        if not self.schedule.paper:
+            self.scaler.unscale_(self.optimiser)
+            nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.schedule.rate(step)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        return loss.detach()
+
+    def pool_statistics(self) -> None:
+        """Average batch norm's running statistics, so that all workers hold one model."""
+        if self.workers > 1:
+            for buffer in filter(Tensor.is_floating_point, self.network.buffers()):
+                dist.all_reduce(buffer.div_(self.workers))
+
+    def gather(self, mine: Any) -> list[Any]:
+        everyone = [mine] * self.workers
+        if self.workers > 1:
+            dist.all_gather_object(everyone, mine)
+        return everyone
+
+
+def _optimiser(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    if schedule.paper:
+        # Crepe decays outside the momentum buffer. Inside it, a decay counts 1 / (1 - m) times.
+        decay = schedule.weight_decay * (1 - MOMENTUM)
+        return torch.optim.SGD(
+            network.parameters(), momentum=MOMENTUM, weight_decay=decay, fused=True
+        )
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in network.parameters() if p.dim() > 1]},
+        {"params": [p for p in network.parameters() if p.dim() == 1], "weight_decay": 0},
+    ]
+    return torch.optim.AdamW(
+        groups, betas=(MOMENTUM, 0.99), weight_decay=schedule.weight_decay, fused=True
+    )

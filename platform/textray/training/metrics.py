@@ -1,0 +1,95 @@
+"""Metrics as sums, so that any split of the rows among workers gives the same result."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from textray.corpus.labels import order
+
+CONFIDENCE_BINS = 15
+LEAST_PROBABILITY = 1e-15  # what the log loss charges for a label that the model does not have
+
+
+@dataclass(frozen=True)
+class ClassMetrics:
+    rows: int
+    precision: float
+    recall: float
+    f1: float
+
+
+@dataclass(frozen=True)
+class Metrics:
+    rows: int
+    accuracy: float
+    macro_f1: float
+    log_loss: float
+    ece: float
+    classes: dict[str, ClassMetrics]
+    confusion: list[list[int]]  # [true][predicted], in the order of `classes`
+    unknown_labels: list[str]  # in the data but not in the model; their rows count as errors
+    rejected: dict[str, int] = field(default_factory=dict)
+
+    def scalars(self, prefix: str) -> dict[str, float]:
+        names = "accuracy", "macro_f1", "log_loss", "ece"
+        return {f"{prefix}_{name}": getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class Tally:
+    pairs: Counter[tuple[str, str]] = field(default_factory=Counter)  # true, predicted
+    loss: float = 0.0
+    # For each bin of confidence, the sum of confidences less the number of right answers.
+    overconfidence: np.ndarray = field(default_factory=lambda: np.zeros(CONFIDENCE_BINS))
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray, truth: Sequence[str], labels: Sequence[str]) -> Self:
+        index = {label: i for i, label in enumerate(labels)}
+        true = np.array([index.get(label, -1) for label in truth], int)
+        predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
+        of_truth = np.where(true >= 0, probabilities[np.arange(len(true)), true], 0)
+        bins = np.digitize(confidence, np.linspace(0, 1, CONFIDENCE_BINS + 1)[1:-1])
+        return cls(
+            Counter(zip(truth, (labels[i] for i in predicted), strict=True)),
+            -float(np.log(of_truth.clip(min=LEAST_PROBABILITY), dtype=float).sum()),
+            np.bincount(bins, confidence - (predicted == true), CONFIDENCE_BINS),
+        )
+
+    @property
+    def labels(self) -> set[str]:
+        return {true for true, _ in self.pairs}
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.pairs + other.pairs,
+            self.loss + other.loss,
+            self.overconfidence + other.overconfidence,
+        )
+
+    def metrics(self, labels: Sequence[str]) -> Metrics:
+        unknown = sorted(self.labels - set(labels), key=order)
+        index = {label: i for i, label in enumerate([*labels, *unknown])}
+        confusion = np.zeros((len(index), len(index)), int)
+        for (true, predicted), count in self.pairs.items():
+            confusion[index[true], index[predicted]] = count
+
+        right, actual, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+        precision, recall = right / called.clip(min=1), right / actual.clip(min=1)
+        f1 = 2 * right / (actual + called).clip(min=1)
+        rows = int(actual.sum())
+        return Metrics(
+            rows=rows,
+            accuracy=float(right.sum() / rows),
+            macro_f1=float(f1[actual + called > 0].mean()),
+            log_loss=self.loss / rows,
+            ece=float(np.abs(self.overconfidence).sum() / rows),
+            classes={
+                label: ClassMetrics(int(actual[i]), *map(float, (precision[i], recall[i], f1[i])))
+                for label, i in index.items()
+            },
+            confusion=confusion.tolist(),
+            unknown_labels=unknown,
+        )

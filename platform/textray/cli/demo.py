@@ -28,9 +28,7 @@ NAME = "demo"
 def run(verbose: bool) -> None:
     folder = home() / "demo"
     train, test, out = folder / "train.csv", folder / "test.csv", folder / "scores"
-    say(
-        f"A slim VDCNN will learn to tell apart the documentation of {', '.join(LIBRARIES)}."
-    )
+    say(f"A slim VDCNN will learn to tell apart the documentation of {', '.join(LIBRARIES)}.")
     _write_corpus(train, test)
     with diverted(verbose), session.connected():
         trained = api.train(train, name=NAME, test=test, **SETTINGS)

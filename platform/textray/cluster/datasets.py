@@ -6,6 +6,7 @@ after its chunk. Results stream back in no fixed order.
 
 import logging
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -50,7 +51,8 @@ def map_chunks_in_actors(
 def _chunks(sources: Sequence[Source], readers: int) -> Dataset:
     # Readers reserve no CPU, so they can never be starved by the workers that wait for them.
     numbered = _dataset(list(enumerate(sources)))
-    return _map(numbered, _read, num_cpus=0, compute=TaskPoolStrategy(size=readers))
+    pool = TaskPoolStrategy(size=min(readers, len(sources)))
+    return _map(numbered, _read, num_cpus=0, compute=pool)
 
 
 def _read(block: pa.Table) -> Iterator[pa.Table]:
@@ -79,6 +81,8 @@ class _Actor(_Work):
 
 
 def _dataset(items: Sequence[Any]) -> Dataset:
+    # Ray counts a file as one input, though its reader yields many blocks.
+    warnings.filterwarnings("ignore", "The minimum number of concurrent actors")
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     dataset = ray.data.from_arrow([_block(item) for item in items])
     dataset.context.target_max_block_size = 1

@@ -45,13 +45,10 @@ def run(
     logging.getLogger("ray.train").setLevel(logging.WARNING)
     gpus = int(budget.device == "gpu")
     backend = "nccl" if gpus else "gloo"
-    trainer = TorchTrainer(
+    local = on_loopback()
+    trainer = (_LocalTrainer if local else TorchTrainer)(
         on_each_worker,
-        torch_config=(
-            _FileConfig(backend, meeting_point=scratch / "rendezvous")
-            if on_loopback()
-            else TorchConfig(backend)
-        ),
+        torch_config=_FileConfig(backend, folder=scratch) if local else TorchConfig(backend),
         scaling_config=ScalingConfig(
             num_workers=budget.workers,
             use_gpu=bool(gpus),
@@ -83,11 +80,18 @@ def _interruptible() -> Iterator[None]:
             signal.signal(signal.SIGINT, handler)
 
 
+class _LocalTrainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Leave out the cleaner, a process that polls a dashboard which embedded Ray lacks."""
+        callbacks = super()._create_default_callbacks()
+        return [c for c in callbacks if type(c).__name__ != "PlacementGroupCleanerCallback"]
+
+
 @dataclass
 class _FileConfig(TorchConfig):
     """Workers meet through a file, because torch's TCP store listens on every interface."""
 
-    meeting_point: Path = Path()
+    folder: Path = Path()
 
     @property
     def backend_cls(self) -> type:
@@ -99,7 +103,7 @@ class _FileBackend(_TorchBackend):
         size = len(worker_group)
 
         def join(rank: int) -> None:
-            store = dist.FileStore(str(config.meeting_point), size)
+            store = dist.FileStore(str(config.folder / "rendezvous"), size)
             timeout = timedelta(seconds=config.timeout_s)
             dist.init_process_group(
                 config.backend, timeout=timeout, world_size=size, rank=rank, store=store

@@ -101,7 +101,7 @@ def write_shard(number: int, partition: Partition) -> Shard:
         splits["test"] = _gather(partition.test_spills, number, partition)
         unseen = distinct.filter(~np.isin(distinct["place"], splits["test"]["place"]))
     held_out = unseen["lot"].to_numpy() <= partition.last_validation_lot
-    splits |= {"train": unseen.filter(~held_out), "validation": unseen.filter(held_out)}
+    splits = {"train": unseen.filter(~held_out), "validation": unseen.filter(held_out), **splits}
 
     digest = hashlib.sha256()
     for split, rows in splits.items():

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -28,7 +29,8 @@ def save(folder: Path, path: Path) -> None:
         ColSpec("string", "error", required=False),
     ]
     inputs = [ColSpec("string", name) for name in _input_columns(config)]
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*input example")  # the signature says it all
         mlflow.pyfunc.save_model(
             str(path),
             loader_module=__name__,

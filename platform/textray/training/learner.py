@@ -31,15 +31,13 @@ class Learner:
         )
         weight = next(network.parameters())
         self.device = weight.device
-        self.class_weights = torch.from_numpy(class_weights).to(weight.dtype)
+        self.class_weights = torch.tensor(class_weights, dtype=weight.dtype)
         self.optimiser = _optimiser(network, schedule)
         self.scaler = torch.GradScaler(self.device.type, enabled=half == torch.float16)
 
         self.fast = models.family(family).fast(network).train()
         if self.workers > 1:
-            self.fast = DistributedDataParallel(
-                self.fast, broadcast_buffers=False, gradient_as_bucket_view=True
-            )
+            self.fast = DistributedDataParallel(self.fast, gradient_as_bucket_view=True)
 
     def step(self, batch: Examples, step: int) -> Tensor:
         """Learn from this worker's share of the global batch, and return that share's loss."""

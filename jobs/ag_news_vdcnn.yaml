@@ -1,0 +1,7 @@
+# VDCNN-29 of Conneau et al. (2017), with the paper's length and SGD schedule.
+command: train
+data: [ag_news/train.csv]
+test: [ag_news/test.csv]
+model: vdcnn
+name: ag_news_vdcnn
+set: {depth: 29, pooling: max, recipe: paper}

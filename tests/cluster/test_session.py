@@ -1,0 +1,126 @@
+"""The embedded Ray and MLflow, run from a bare shell as a user would."""
+
+import contextlib
+import ipaddress
+import json
+import os
+import signal
+import socketserver
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+import textray
+from samples import bare_environment
+
+
+@pytest.fixture
+def proxy():
+    """A proxy on loopback that records each request's first line, and forwards nothing."""
+    requests = []
+
+    class Recorder(socketserver.StreamRequestHandler):
+        def handle(self):
+            requests.append(self.rfile.readline().decode().strip())
+            self.wfile.write(b"HTTP/1.1 502 Recorded\r\nContent-Length: 0\r\n\r\n")
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Recorder) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_address[1]}", requests
+        server.shutdown()
+
+
+class Watched:
+    """A `textray` command, with every process and socket that it was seen to have."""
+
+    def __init__(self, folder, environment, *arguments):
+        self.stdout, self.stderr = folder / "stdout", folder / "stderr"
+        with self.stdout.open("w") as stdout, self.stderr.open("w") as stderr:
+            self.process = psutil.Popen(
+                [sys.executable, "-m", "textray", *map(str, arguments)],
+                env=environment,
+                cwd=folder,
+                stdout=stdout,
+                stderr=stderr,
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        self.family, self.sockets = {self.process}, set()
+
+    def watch(self, until=lambda: False, seconds=300):
+        deadline = time.monotonic() + seconds
+        while self.process.poll() is None and not until():
+            assert time.monotonic() < deadline, self.stderr.read_text()
+            for process in [self.process, *self.process.children(recursive=True)]:
+                self.family.add(process)
+                with contextlib.suppress(psutil.Error):
+                    for socket in process.net_connections():
+                        ends = filter(None, (socket.laddr, socket.raddr))
+                        self.sockets |= {(process.name(), socket.status, e.ip) for e in ends}
+            time.sleep(0.5)
+
+    def survivors(self):
+        _, alive = psutil.wait_procs(list(self.family), timeout=5)
+        return [p.cmdline() for p in alive if p.status() != psutil.STATUS_ZOMBIE]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.family:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+def is_loopback(ip):
+    address = ipaddress.ip_address(ip)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def test_a_training_run_contacts_nothing_and_listens_on_loopback(tmp_path, corpus, proxy):
+    url, requests = proxy
+    (home := tmp_path / "empty").mkdir()
+    proxies = dict.fromkeys(["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"], url)
+    environment = bare_environment(HOME=home, **proxies)
+
+    control = "import requests; requests.get('http://127.0.0.1:9/control')"
+    subprocess.run([sys.executable, "-c", control], env=environment, check=True)
+    assert requests == ["GET http://127.0.0.1:9/control HTTP/1.1"]
+    requests.clear()
+
+    options = ["--workers", 2, "--epochs", 1, "--set", "width=0.0625", "--json"]
+    with Watched(tmp_path, environment, "train", corpus / "train.csv", *options) as run:
+        run.watch()
+        assert run.process.returncode == 0, run.stderr.read_text()
+        assert run.survivors() == []
+
+    assert requests == []
+    assert any(name.startswith("ray::RayTrain") for name, _, _ in run.sockets)
+    assert {socket for socket in run.sockets if not is_loopback(socket[2])} == set()
+    assert [path.name for path in home.iterdir()] == [".textray"]
+    assert {path.name for path in tmp_path.iterdir()} == {"empty", "stdout", "stderr"}
+    assert json.loads(run.stdout.read_text())["model"].startswith("models:/corpus")
+    assert "pid=" not in run.stderr.read_text()
+
+
+def test_ctrl_c_leaves_no_process_and_keeps_the_best_model(tmp_path, corpus):
+    environment = bare_environment(TEXTRAY_HOME=tmp_path / "home")
+    options = ["--epochs", 9999, "--set", "width=0.0625"]
+    with Watched(tmp_path, environment, "train", corpus / "train.csv", *options) as run:
+        run.watch(until=lambda: "Epoch 1:" in run.stderr.read_text())
+        os.killpg(run.process.pid, signal.SIGINT)
+        run.watch(seconds=60)
+        assert run.process.returncode == 130, run.stderr.read_text()
+        assert len(run.family) > 5
+        assert run.survivors() == []
+
+    assert "Traceback" not in run.stderr.read_text()
+    assert list((tmp_path / "home/scratch").iterdir()) == []
+    [kept] = (tmp_path / "home/checkpoints").iterdir()
+    assert str(kept) in run.stderr.read_text()
+    assert textray.load(kept).predict("superb")[0].error is None

@@ -1,0 +1,52 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import textray
+from samples import CUES, TINY, config, fields, reviews, saved_model, seasoned
+from textray.inference.classifier import Classifier
+from textray.inference.config import StoredModel
+
+TEXTS = [text for text, _ in reviews(20)]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=needs_gpu)])
+@pytest.mark.parametrize("family", ["charcnn", "vdcnn"])
+def test_a_saved_model_scores_as_its_plain_network_does(tmp_path, family, device):
+    model = config(family, **TINY)
+    ids = torch.from_numpy(model.encoder(fields(TEXTS)).padded(model.encoder.length))
+    expected = seasoned(model)(ids).softmax(-1).detach().numpy()
+    stored = StoredModel.read(saved_model(tmp_path, model))
+    assert stored.config == model
+    for precision, tolerance in [("fp32", 1e-4), ("bf16", 0.2)]:
+        found = Classifier(stored, device, precision).probabilities(fields(TEXTS))
+        np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+
+
+def test_predict_answers_for_every_text(tmp_path):
+    classifier = textray.load(saved_model(tmp_path))
+    first, blank, missing, same = classifier.predict(["Café", " ", None, "cafe\u0301 "])
+    assert list(first.probabilities) == list(CUES)
+    assert first.probabilities[first.prediction] == first.confidence
+    assert first.confidence == max(first.probabilities.values())
+    assert same.confidence == pytest.approx(first.confidence, abs=1e-6)
+    assert blank == missing
+    assert (blank.prediction, blank.probabilities, blank.error) == (None, None, "no text")
+
+
+def test_predict_takes_a_string_a_series_or_nothing(tmp_path):
+    classifier = textray.load(saved_model(tmp_path))
+    assert classifier.predict([]) == []
+    assert classifier.predict("one text") == classifier.predict(["one text"])
+    assert classifier.predict(pd.Series(["a", np.nan])) == classifier.predict(iter(["a", None]))
+
+
+def test_a_newer_format_is_refused_by_name(tmp_path):
+    path = saved_model(tmp_path) / "config.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "format_version": 99}))
+    with pytest.raises(textray.TextrayError, match="format_version 99"):
+        textray.load(tmp_path)

@@ -1,0 +1,110 @@
+"""The fast path is held to each model's plain `forward`."""
+
+import copy
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from samples import config, fields, random_ids, reviews, seasoned
+from textray import models
+from textray.inference.engine import Engine
+
+CPU = torch.device("cpu")
+CHARCNNS = [("charcnn", {"size": size}) for size in ("small", "large")]
+VDCNNS = [
+    ("vdcnn", {"depth": depth, "pooling": pooling, "shortcuts": shortcuts})
+    for depth, pooling, shortcuts in product(
+        (9, 17, 29, 49), ("max", "kmax", "conv"), (False, True)
+    )
+]
+
+
+def each(shapes):
+    names = ["-".join(map(str, [family, *shape.values()])) for family, shape in shapes]
+    return pytest.mark.parametrize(("family", "shape"), shapes, ids=names)
+
+
+def draw_case(data, family, shape):
+    """A slim network of any length, and a batch that may lack long rows altogether."""
+    lengths = models.family(family).lengths
+    length = data.draw(st.sampled_from([lengths[-1], lengths[0]]) | st.integers(lengths[0], 700))
+    rows = st.sampled_from([0, 1, length - 1, length]) | st.integers(0, length)
+    seed = data.draw(st.integers(0, 1000))
+    ids = random_ids(data.draw(st.lists(rows, min_size=1, max_size=4)), 69, seed)
+    return seasoned(config(family, length, width=0.0625, **shape), seed).double(), ids
+
+
+def plain(net, ids):
+    return net(torch.from_numpy(ids.padded(net.length)))
+
+
+def awkward_texts(encoder):
+    filler = " ".join(text for text, _ in reviews(100))
+    texts = ["", "a", filler[:40], filler[: encoder.length], filler]
+    return encoder(fields(texts))
+
+
+@each(CHARCNNS + VDCNNS)
+@settings(max_examples=8)
+@given(data=st.data())
+def test_scoring_agrees_in_float64_whatever_the_batch(family, shape, data):
+    net, ids = draw_case(data, family, shape)
+    engine = Engine(family, net, CPU)
+    expected = plain(net, ids).softmax(-1).detach().numpy()
+    np.testing.assert_allclose(engine.probabilities(ids), expected, rtol=0, atol=1e-9)
+    alone = [engine.probabilities(ids.take(np.array([i])))[0] for i in range(len(ids))]
+    np.testing.assert_allclose(alone, expected, rtol=0, atol=1e-9)
+
+
+@each(CHARCNNS + VDCNNS)
+def test_scoring_agrees_on_empty_tiny_full_and_overlong_texts(family, shape):
+    model = config(family, models.family(family).encoder.length, width=0.0625, **shape)
+    net, ids = seasoned(model).double(), awkward_texts(model.encoder)
+    assert ids.lengths.tolist() == [0, 1, 40, net.length, net.length]
+    expected = plain(net, ids).softmax(-1).detach().numpy()
+    np.testing.assert_allclose(Engine(family, net, CPU).probabilities(ids), expected, 0, 1e-9)
+
+
+@each(CHARCNNS + VDCNNS)
+def test_scoring_agrees_in_float32_whatever_the_batch(family, shape):
+    net = seasoned(config(family, 256, width=0.0625, **shape))
+    lengths = [0, 1, 256, *np.random.default_rng(0).integers(0, 256, 197)]
+    ids, engine = random_ids(lengths, 69), Engine(family, net, CPU)
+    with torch.no_grad():
+        expected = plain(net, ids).softmax(-1).numpy()
+    assert expected.std(axis=0).max() > 0.01
+    other_batches = [engine.probabilities(ids.take(rows)) for rows in np.split(np.arange(200), 8)]
+    for found in (engine.probabilities(ids), np.concatenate(other_batches)):
+        agreeing = np.abs(found - expected).max(axis=1) <= 1e-4
+        assert agreeing.mean() >= (0.99 if family == "vdcnn" else 1)
+
+
+@each([*CHARCNNS, VDCNNS[0]])
+def test_scoring_agrees_at_the_papers_full_size(family, shape):
+    model = config(family, models.family(family).encoder.length, **shape)
+    net, ids = seasoned(model), awkward_texts(model.encoder)
+    with torch.no_grad():
+        expected = plain(net, ids).softmax(-1).numpy()
+    np.testing.assert_allclose(Engine(family, net, CPU).probabilities(ids), expected, 0, 1e-4)
+
+
+@each(CHARCNNS + VDCNNS)
+@settings(max_examples=5)
+@given(data=st.data())
+def test_training_gives_the_same_logits_gradients_and_statistics(family, shape, data):
+    net, ids = draw_case(data, family, shape)
+    twin = copy.deepcopy(net.train())
+    logits = []
+    for forward in (lambda: plain(net, ids), lambda: models.family(family).fast(twin)(ids)):
+        torch.manual_seed(0)  # the same dropout
+        logits.append(forward())
+        logits[-1].logsumexp(-1).mean().backward()
+
+    torch.testing.assert_close(*logits, rtol=1e-9, atol=1e-9)
+    torch.testing.assert_close(twin.state_dict(), net.state_dict(), rtol=1e-9, atol=1e-9)
+    fast, slow = (torch.cat([p.grad.flatten() for p in n.parameters()]) for n in (twin, net))
+    assert (fast - slow).abs().max() <= 1e-9 * max(1, slow.abs().max())

@@ -1,0 +1,80 @@
+import json
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import textray
+from samples import CUES, reviews, saved_model, write_csv
+from textray import TextrayError
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return saved_model(tmp_path_factory.mktemp("model"))
+
+
+def test_every_record_gets_one_row_that_agrees_with_predict(cluster, model, tmp_path):
+    texts = [text for text, _ in reviews(2500)]
+    texts[7], texts[8] = "", texts[9]
+    (data := tmp_path / "data").mkdir()
+    rows = [(f"{i:04}", text, "mine") for i, text in enumerate(texts)]
+    write_csv(data / "a.csv", rows, header=("id", "text", "Prediction"))
+    pq.write_table(pa.table({"ID": [7], "text": ["last"], "prediction": ["x"]}), data / "b.parquet")
+
+    out = data / "scores"
+    result = textray.score(model, data, out, keep="prediction", workers=2)
+    table = pq.read_table(out).sort_by([("source", "ascending"), ("row", "ascending")])
+
+    assert (result.rows, result.new_rows, result.errors) == (2501, 2501, 1)
+    assert table.schema == pa.schema(
+        {
+            "source": pa.string(),
+            "row": pa.int64(),
+            "prediction": pa.string(),
+            "confidence": pa.float32(),
+            "probabilities": pa.struct(dict.fromkeys(CUES, pa.float32())),
+            "error": pa.string(),
+            "id": pa.string(),
+            "input_Prediction": pa.string(),
+        }
+    )
+    assert table["source"].to_pylist() == [str(data / "a.csv")] * 2500 + [str(data / "b.parquet")]
+    assert table["row"].to_pylist() == [*range(2500), 0]
+    assert table["id"].to_pylist() == [row[0] for row in rows] + ["7"]
+    expected = textray.load(model).predict([*texts, "last"])
+    assert table["error"].to_pylist() == [p.error for p in expected]
+    assert table["prediction"].to_pylist() == [p.prediction for p in expected]
+    assert table["confidence"].to_pylist() == pytest.approx(
+        [p.confidence for p in expected], abs=1e-4
+    )
+    assert len(pd.read_parquet(out)) == 2501
+
+    success = json.loads((out / "_SUCCESS").read_text())
+    assert (success["model"], success["rows"], success["errors"]) == (str(model), 2501, 1)
+    assert success["inputs"][str(data / "b.parquet")]["rows"] == 1
+
+    with pytest.raises(TextrayError, match=r"earlier result.*--overwrite"):
+        textray.score(model, data, out)
+    (data / "a.csv").unlink()
+    assert textray.score(model, data, out, overwrite=True).rows == 1
+    assert {path.name for path in out.iterdir()} == {"_SUCCESS", "part-00000-000000.parquet"}
+    assert pq.read_table(out)["ID"].to_pylist() == [7]
+
+
+def test_too_many_errors_fail_the_job_by_name(cluster, model, tmp_path):
+    path = write_csv(tmp_path / "holes.csv", [("", "x"), ("", "y")])
+    with pytest.raises(TextrayError, match=r"holes\.csv.*2 with no text.*--max-errors"):
+        textray.score(model, path, tmp_path / "out")
+    assert not (tmp_path / "out/_SUCCESS").exists()
+    assert pq.read_table(tmp_path / "out")["prediction"].to_pylist() == [None, None]
+
+
+@pytest.mark.parametrize("names", [["notes.txt"], ["_SUCCESS", "part-00000-000000.parquet"]])
+def test_overwrite_never_touches_what_others_wrote(model, corpus, tmp_path, names):
+    for name in names:
+        (tmp_path / name).write_text("mine")
+    with pytest.raises(TextrayError, match="did not write"):
+        textray.score(model, corpus / "test.csv", tmp_path, overwrite=True)
+    assert [(tmp_path / name).read_text() for name in names] == ["mine"] * len(names)

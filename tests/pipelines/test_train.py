@@ -1,0 +1,66 @@
+from dataclasses import asdict
+
+import pytest
+
+import textray
+from samples import TINY, reviews, write_csv
+from textray import TextrayError, console
+from textray.tracking import registry, store
+
+
+def test_two_workers_learn_from_a_file_sorted_by_label(trained):
+    assert trained.validation.accuracy > 0.9
+    assert trained.test.accuracy > 0.9
+    assert trained.test.rows == 101
+    assert (trained.model, trained.champion) == ("models:/reviews/1", True)
+
+
+def test_the_run_has_settings_curves_fingerprint_and_results(trained, home):
+    with store.client() as client:
+        run = client.get_run(trained.run_id)
+        curve = client.get_metric_history(trained.run_id, "validation_accuracy")
+    assert run.info.status == "FINISHED"
+    assert {"model": "vdcnn", "depth": "9", "epochs": "4"}.items() <= run.data.params.items()
+    assert int(run.data.params["validation_rows"]) == trained.validation.rows
+    assert len(run.data.params["data_fingerprint"]) == 64
+    assert run.data.tags["workers"] == "2"
+    assert len(curve) == 4
+    assert max(point.value for point in curve) == trained.validation.accuracy
+    assert run.data.metrics["test_accuracy"] == trained.test.accuracy
+    assert run.data.metrics["train_loss"] > 0
+    assert not list((home / "checkpoints").glob(trained.run_id))
+
+
+def test_evaluate_repeats_the_test_result_on_any_worker_count(trained, corpus):
+    found, expected = (
+        asdict(textray.evaluate("reviews", corpus / "test.csv", workers=2)),
+        asdict(trained.test),
+    )
+    for key in ("log_loss", "ece"):
+        assert found.pop(key) == pytest.approx(expected.pop(key), abs=1e-4)
+    assert found == expected
+
+
+def test_evaluate_counts_duplicates_and_unknown_labels(trained, tmp_path):
+    rows = [("it is superb", "GOOD")] * 3 + [("it is superb", "new"), ("", "good")]
+    found = textray.evaluate("reviews", write_csv(tmp_path / "a.csv", rows))
+    assert (found.rows, found.accuracy) == (4, 0.75)
+    assert (found.unknown_labels, found.rejected) == (["new"], {"no text": 1})
+
+
+def test_charcnn_trains_on_a_prepared_corpus_in_another_script(cluster, tmp_path):
+    cyrillic = {ord("a") + i: 0x430 + i for i in range(26)}
+    rows = [(text.translate(cyrillic), label) for text, label in reviews(1000)]
+    textray.prepare(write_csv(tmp_path / "a.csv", rows), tmp_path / "russian")
+
+    with console.stderr.capture() as said:
+        run = textray.train(tmp_path / "russian", model="charcnn", epochs=8, set=TINY)
+    assert "The paper's alphabet does not cover this text" in said.get()
+    assert run.validation.accuracy > 0.9
+    assert textray.evaluate("russian", tmp_path / "russian").confusion == run.validation.confusion
+
+
+def test_an_impossible_worker_count_fails_before_any_work(cluster, corpus):
+    with pytest.raises(TextrayError, match="--workers 9999 needs"):
+        textray.train(corpus / "train.csv", name="impossible", workers=9999)
+    assert "impossible" not in [version.name for version in registry.versions()]

@@ -1,0 +1,119 @@
+"""Made-up corpora and models for the tests."""
+
+import csv
+import os
+import random
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from textray import models
+from textray.corpus import chunks, sources
+from textray.corpus.ids import Examples, IdShard
+from textray.corpus.sources import Origin
+from textray.inference import network
+from textray.inference.config import ModelConfig
+from textray.settings import Reading
+from textray.text.normalise import normalise
+from textray.text.ragged import Ragged, offsets_of
+
+TINY = {"width": 0.125}
+CUES = {
+    "bad": ["awful", "broken", "useless"],
+    "good": ["superb", "lovely", "perfect"],
+    "so-so & ok": ["middling", "average", "passable"],
+}
+FILLER = ["the", "item", "came", "on", "monday", "and", "we", "think", "it", "is", "box", "red"]
+
+
+def reviews(count, seed=0):
+    """Distinct texts, in each of which one word gives the label away."""
+    rng = random.Random(seed)
+    rows = []
+    for i in range(count):
+        label = rng.choice(list(CUES))
+        words = rng.choices(FILLER, k=rng.randint(2, 7))
+        words.insert(rng.randint(0, len(words)), rng.choice(CUES[label]))
+        rows.append((f"{' '.join(words)} {seed}.{i}", label))
+    return rows
+
+
+def write_csv(path, rows, header=("text", "label")):
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def fields(*columns):
+    return normalise([pa.array(column, pa.string()) for column in columns])
+
+
+def read(path, like=None, labelled=True, **reading):
+    """Every record of a file as (fields, label), or as its error."""
+    planned = sources.plan([str(path)], Reading(**reading), like, labelled)
+    records = [r for s in planned for chunk in chunks.read(s) for r in chunk.records.to_pylist()]
+    return [r["error"] or (r["fields"], r["label"]) for r in records]
+
+
+def config(family="vdcnn", length=None, labels=tuple(CUES), origin=None, **shape):
+    table = models.family(family)
+    encoder = replace(table.encoder, length=length or table.lengths[0])
+    return ModelConfig(family, shape, encoder, list(labels), origin or Origin(("text",), "label"))
+
+
+def seasoned(model_config, seed=0):
+    """A network as training leaves one: no bias is 0, and batch norm has seen text."""
+    torch.manual_seed(seed)
+    net = network.build(model_config)
+    for layer in net.modules():
+        if isinstance(layer, torch.nn.Conv1d | torch.nn.Linear):
+            torch.nn.init.kaiming_normal_(layer.weight)
+        if isinstance(layer, torch.nn.BatchNorm1d):
+            torch.nn.init.normal_(layer.weight, mean=0.8, std=0.5)  # some are negative
+            torch.nn.init.normal_(layer.bias, std=0.3)
+            layer.momentum = 1.0
+    length = model_config.encoder.length
+    ids = random_ids([length, length // 2, length // 4], model_config.encoder.alphabet.size, seed)
+    with torch.no_grad():
+        logits = net(torch.from_numpy(ids.padded(length)))
+        net.head[-1].weight /= logits.std()  # neither flat nor saturated probabilities
+    for layer in net.modules():
+        if isinstance(layer, torch.nn.BatchNorm1d):
+            layer.momentum = 0.1
+    return net.eval()
+
+
+def random_ids(lengths, symbols, seed=0):
+    values = np.random.default_rng(seed).integers(0, symbols, sum(lengths)).astype(np.uint8)
+    return Ragged(values, offsets_of(np.array(lengths)))
+
+
+def examples(rows, model_config):
+    texts, labels = zip(*rows, strict=True)
+    indices = np.array([model_config.labels.index(label) for label in labels], np.int32)
+    return Examples(model_config.encoder(fields(texts)), indices)
+
+
+def id_shard(path, rows, model_config):
+    return IdShard.write(path, examples(rows, model_config), len(model_config.labels))
+
+
+def saved_model(folder, model_config=None):
+    model_config = model_config or config(**TINY)
+    network.store(model_config, seasoned(model_config)).write(folder)
+    return folder
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "textray", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def bare_environment(**extra):
+    """As a user's shell: nothing that tells Ray, gloo or MLflow to behave, or that this is CI."""
+    kept = {name: os.environ[name] for name in ("PATH", "HOME", "LANG") if name in os.environ}
+    return {**kept, **{name: str(value) for name, value in extra.items()}}

@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import pytest
+
+from textray import TextrayError, schema
+from textray.jobs import ScoreJob, TrainJob
+from textray.models import vdcnn
+
+JOB_FILES = sorted((Path(__file__).parents[1] / "jobs").glob("*.yaml"))
+
+
+def test_flags_job_files_and_python_make_the_same_job(tmp_path):
+    flags = ["depth=17", "shortcuts=true", "lr=1e-3", "class_weights={no: 2, 5: 3}"]
+    path = tmp_path / "job.yaml"
+    path.write_text(
+        "command: train\ndata: [a.csv]\nname: 007\nworkers: 2\ntest:\n"
+        "set: {depth: 17, shortcuts: true, lr: 1e-3, class_weights: {no: 2, 5: 3}}"
+    )
+    common = {"name": "007", "workers": 2}
+    python = {"depth": 17, "shortcuts": True, "lr": 0.001, "class_weights": {"no": 2, 5: 3}}
+    job, *others = (
+        schema.parse(TrainJob, options)
+        for options in (
+            {"data": ["a.csv"], **common, "set": schema.assignments(flags)},
+            schema.read_job_file(path)[1],
+            {"data": Path("a.csv"), **common, **python},
+        )
+    )
+    assert others == [job, job]
+    assert job.shape == vdcnn.Shape(depth=17, shortcuts=True)
+    assert job.training.class_weights == {"no": 2, "5": 3}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dept": 17}, "no setting 'dept'. Did you mean 'depth'"),
+        ({"depth": 18}, "depth must be 9, 17, 29 or 49"),
+        ({"pooling": "mean"}, "should be 'max', 'kmax' or 'conv'"),
+        ({"size": "large"}, "size is a setting of charcnn"),
+        ({"model": "vdcn"}, "Did you mean 'vdcnn'"),
+        ({"model": "charcnn", "length": 122}, "length must be from 123"),
+        ({"lr": "fast"}, "lr cannot be 'fast'"),
+        ({"lr": "nan"}, "lr must be above 0"),
+        ({"workers": 0}, "workers must be above 0"),
+        ({"data": []}, "needs 'data'"),
+    ],
+)
+def test_a_wrong_setting_gets_the_fix(options, message):
+    with pytest.raises(TextrayError, match=message):
+        schema.parse(TrainJob, {"data": "a.csv", **options})
+
+
+def test_another_commands_setting_is_unknown():
+    with pytest.raises(TextrayError, match="no setting 'depth'"):
+        schema.parse(ScoreJob, {"model": "m", "data": "a.csv", "out": "o", "depth": 9})
+
+
+@pytest.mark.parametrize("path", JOB_FILES, ids=lambda path: path.name)
+def test_the_shipped_jobs_are_valid(path):
+    command, options = schema.read_job_file(path)
+    assert schema.parse(schema.JOBS[command], options).data

@@ -1,0 +1,125 @@
+import contextlib
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+
+import textray
+from samples import TINY, config, saved_model
+from textray import TextrayError
+from textray.corpus.sources import Origin
+from textray.tracking import registry, runs, store
+
+
+def register(folder, name, labels=("a", "b"), **options):
+    model = saved_model(folder, config(labels=labels, **TINY, **options))
+    with runs.started(name) as run:
+        return registry.register(name, run.log_model(model), run.id, "vdcnn", 0.5)
+
+
+def test_only_promote_moves_the_champion(tmp_path):
+    first, second = register(tmp_path, "moves"), register(tmp_path, "moves", ("c", "d"))
+    assert (first.aliases, second.aliases) == (["champion"], [])
+    assert textray.load("moves").labels == ["a", "b"]
+    for reference in ("moves@2", "moves@latest", second.uri, f"runs:/{second.run_id}/model"):
+        assert textray.load(reference).labels == ["c", "d"]
+
+    registry.promote("moves@2")
+    registry.promote("moves@1", "old")
+    assert registry.fetch("moves")[0] == "models:/moves/2"
+    assert registry.fetch("models:/moves@old")[0] == "models:/moves/1"
+    assert [v.aliases for v in registry.versions() if v.name == "moves"] == [["old"], ["champion"]]
+
+
+@pytest.mark.parametrize(
+    ("reference", "message"),
+    [
+        ("exist", "no model 'exist'. Did you mean 'exists'"),
+        ("exists@99", "no version or alias '99'"),
+        ("x' or '1'='1", "cannot name a model"),
+        ("some/folder", "not a model folder"),
+        ("runs:/abc/model", "no run abc"),
+    ],
+)
+def test_a_wrong_reference_gets_a_message(tmp_path, reference, message):
+    register(tmp_path, "exists")
+    with pytest.raises(TextrayError, match=message):
+        textray.load(reference)
+
+
+def test_the_pyfunc_has_no_pickle_and_agrees_with_predict(tmp_path):
+    version = register(tmp_path, "served", origin=Origin(("title", "body"), "label"))
+    script = f"""
+import mlflow.pyfunc, pandas
+mlflow.set_tracking_uri({store.uri()!r})
+path = mlflow.artifacts.download_artifacts({version.uri!r}, dst_path={str(tmp_path / "copy")!r})
+frame = pandas.DataFrame({{"title": ["A title", ""], "body": ["and more", ""]}})
+result = mlflow.pyfunc.load_model({version.uri!r}).predict(frame)
+print(result["confidence"][0], result["error"][1], sep=",")
+"""
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert output.returncode == 0, output.stderr
+    confidence, error = output.stdout.strip().split(",")
+    [expected] = textray.predict(tmp_path / "copy", "A title and more")
+    assert (float(confidence), error) == (pytest.approx(expected.confidence, abs=1e-6), "no text")
+    suffixes = {Path(file).suffix for file in (tmp_path / "copy").rglob("*")}
+    assert ".safetensors" in suffixes
+    assert not suffixes & {".pkl", ".pt", ".pth", ".pyc"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def server(*arguments):
+    port = free_port()
+    process = psutil.Popen([sys.executable, "-m", *arguments, "--port", str(port)])
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        for _ in range(240):
+            with contextlib.suppress(OSError):
+                direct.open(f"http://127.0.0.1:{port}/health", timeout=5)
+                break
+            assert process.poll() is None
+            time.sleep(0.5)
+        yield f"http://127.0.0.1:{port}", process
+    finally:
+        for member in [*process.children(recursive=True), process]:
+            member.kill()
+        process.wait()
+
+
+def test_ui_serves_the_store_on_loopback(tmp_path, monkeypatch):
+    register(tmp_path, "shown")
+    with server("textray", "ui") as (url, process):
+        family = [process, *process.children(recursive=True)]
+        assert {c.laddr.ip for p in family for c in p.net_connections()} == {"127.0.0.1"}
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+        assert "shown" in [version.name for version in registry.versions()]
+
+
+def test_a_users_server_holds_the_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
+    monkeypatch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
+    options = ["--backend-store-uri", f"sqlite:///{tmp_path}/db", "--workers", "1"]
+    options += ["--artifacts-destination", str(tmp_path / "artifacts")]
+    with server("mlflow", "server", *options) as (url, _):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+        register(tmp_path / "model", "remote")
+        assert textray.load("remote").labels == ["a", "b"]
+    assert list((tmp_path / "artifacts").rglob("model.safetensors"))
+
+
+def test_a_dead_server_is_a_message_without_the_password(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{free_port()}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with pytest.raises(TextrayError, match="MLFLOW_TRACKING_URI") as raised:
+        registry.versions()
+    assert "secret" not in str(raised.value)

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samples import random_ids
+from textray.corpus.ids import Examples, IdShard
+from textray.training.batches import Batches
+
+
+def shards_of(folder, labels):
+    """A row's length is its label plus one, to show that the two stay together."""
+    return [
+        IdShard.write(folder / f"{i}", Examples(random_ids(part + 1, 9), part), 200)
+        for i, part in enumerate(labels)
+    ]
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=4), st.integers(1, 50), st.integers(0, 9))
+def test_each_epoch_has_every_row_once(tmp_path_factory, sizes, batch_size, seed):
+    rows = np.arange(sum(sizes))
+    shards = shards_of(tmp_path_factory.mktemp("ids"), np.split(rows, np.cumsum(sizes)[:-1]))
+    batches = Batches(shards, batch_size, seed)
+    steps = batches.steps_per_pass
+    for epoch in range(2):
+        drawn = [batches[epoch * steps + step] for step in range(steps)]
+        assert sorted(np.concatenate([batch.labels for batch in drawn])) == list(rows)
+        assert all((batch.ids.lengths == batch.labels + 1).all() for batch in drawn)
+        assert max(map(len, drawn)) <= min(batch_size, min(map(len, drawn)) + 1)
+
+
+def test_a_batch_depends_on_seed_and_step_alone(tmp_path):
+    shards = shards_of(tmp_path, np.split(np.arange(120), 3))
+    walked = Batches(shards, 16, seed=1)
+    in_order = [walked[step].labels.tolist() for step in range(20)]
+    assert Batches(shards, 16, seed=1)[19].labels.tolist() == in_order[19]
+    assert Batches(shards, 16, seed=2)[19].labels.tolist() != in_order[19]
+    assert in_order[0] != in_order[walked.steps_per_pass]
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3, 12])
+def test_workers_share_out_every_row(workers):
+    batch = Examples(random_ids(list(range(11)), 9), np.arange(11))
+    shares = [batch.share(rank, workers).labels for rank in range(workers)]
+    assert sorted(np.concatenate(shares)) == list(range(11))
+
+
+def test_the_papers_batches_are_balanced_by_class(tmp_path):
+    batches = Batches(shards_of(tmp_path, [np.repeat([0, 1], [950, 50])]), 100, 0, balanced=True)
+    drawn = np.concatenate([batches[step].labels for step in range(40)])
+    assert drawn.mean() == pytest.approx(0.5, abs=0.03)

@@ -72,6 +72,10 @@ def seasoned(model_config, seed=0):
     for layer in net.modules():
         if isinstance(layer, torch.nn.Conv1d | torch.nn.Linear):
             torch.nn.init.kaiming_normal_(layer.weight)
+        if isinstance(layer, torch.nn.Conv1d) and layer.in_channels == layer.out_channels:
+            # A deep stack of random kernels is chaotic, and even its plain forward is then far
+            # from its own float64 result. So these pass their input on, with a random change.
+            layer.weight.data = layer.weight / 3 + torch.nn.init.dirac_(layer.weight.detach() * 0)
         if isinstance(layer, torch.nn.BatchNorm1d):
             torch.nn.init.normal_(layer.weight, mean=0.8, std=0.5)  # some are negative
             torch.nn.init.normal_(layer.bias, std=0.3)

@@ -46,6 +46,7 @@ class Recipe:
     batch_size: int | None = None  # over all workers
     lr: float | None = None
     weight_decay: float | None = None
+    noise: float | None = None  # the share of characters hidden in training
     class_weights: Literal["balanced"] | dict[str, float] | None = None
     validate_every: int | None = None  # steps
     patience: int | None = None  # validations
@@ -57,6 +58,7 @@ class Recipe:
         )
         require(0 <= self.seed < 2**32, "seed must be from 0 to 4294967295.")
         require(0 <= (self.weight_decay or 0) <= 10, "weight_decay must be from 0 to 10.")
+        require(0 <= (self.noise or 0) < 1, "noise is a share of the characters, such as 0.05.")
         if isinstance(self.class_weights, dict):
             weights = self.class_weights.values()
             require(all(0 < w < math.inf for w in weights), "Class weights must be above 0.")

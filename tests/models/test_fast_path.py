@@ -71,8 +71,9 @@ def test_scoring_agrees_on_empty_tiny_full_and_overlong_texts(family, shape):
 
 @each(CHARCNNS + VDCNNS)
 def test_scoring_agrees_in_float32_whatever_the_batch(family, shape):
-    net = seasoned(config(family, 256, width=0.0625, **shape))
-    lengths = [0, 1, 256, *np.random.default_rng(0).integers(0, 256, 197)]
+    length = 2 * models.family(family).lengths[0]
+    net = seasoned(config(family, length, width=0.125, **shape))
+    lengths = [0, 1, length, *np.random.default_rng(0).integers(0, length, 197)]
     ids, engine = random_ids(lengths, 69), Engine(family, net, CPU)
     with torch.no_grad():
         expected = plain(net, ids).softmax(-1).numpy()

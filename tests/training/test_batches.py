@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from samples import random_ids
 from textray.corpus.ids import Examples, IdShard
-from textray.training.batches import Batches
+from textray.training.batches import Batches, with_noise
 
 
 def shards_of(folder, labels):
@@ -49,3 +49,11 @@ def test_the_papers_batches_are_balanced_by_class(tmp_path):
     batches = Batches(shards_of(tmp_path, [np.repeat([0, 1], [950, 50])]), 100, 0, balanced=True)
     drawn = np.concatenate([batches[step].labels for step in range(40)])
     assert drawn.mean() == pytest.approx(0.5, abs=0.03)
+
+
+def test_noise_hides_a_share_of_the_characters_afresh_each_step():
+    batch = Examples(random_ids([3000, 0, 2000], 9), np.arange(3))
+    first, again, second = (with_noise(batch, 0.1, 99, 0, step).ids.values for step in (1, 1, 2))
+    assert np.mean(first == 99) == pytest.approx(0.1, abs=0.02)
+    assert ((first == 99) | (first == batch.ids.values)).all()
+    assert first.tolist() == again.tolist() != second.tolist()

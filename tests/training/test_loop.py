@@ -26,7 +26,7 @@ def train(tmp_path):
         rows = rows or reviews(800)
         task = Task(
             model,
-            Schedule.of(Recipe(**recipe), len(rows)),
+            Schedule.of(Recipe(**recipe), len(rows), model.shape["width"]),
             np.array(weights, float),
             [id_shard(tmp_path / "train", rows, model)],
             [id_shard(tmp_path / f"v{i}", validation[i::2], model) for i in range(2)],
@@ -102,7 +102,7 @@ def test_the_same_seed_gives_the_same_model(train, tmp_path):
 @pytest.mark.parametrize("family", ["charcnn", "vdcnn"])
 def test_mixed_precision_lowers_the_loss(family, half):
     model = config(family, **TINY)
-    batch, schedule = examples(reviews(8), model), Schedule.of(Recipe(epochs=40), 8)
+    batch, schedule = examples(reviews(8), model), Schedule.of(Recipe(epochs=40), 8, **TINY)
     learner = Learner(family, seasoned(model), schedule, np.ones(3), half)
     losses = [learner.step(batch, step).item() for step in range(40)]
     assert np.mean(losses[-5:]) < 0.7 * np.mean(losses[:5])

@@ -17,11 +17,17 @@ def choose(device: Device) -> torch.device:
     return torch.device("cuda" if has_gpu else "cpu")
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bf16 itself."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def mixed_precision(device: torch.device) -> torch.dtype | None:
     if device.type != "cuda":
         return None
-    native = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native else torch.float16
+    return torch.bfloat16 if has_bf16(device) else torch.float16
 
 
 def dedicate_process(threads: int) -> None:

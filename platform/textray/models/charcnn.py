@@ -61,6 +61,11 @@ class CharCNN(nn.Module):
         x = x.transpose(1, 2).flatten(1)  # [batch, 34 * maps] at length 1014
         return self.head(self.dense(x))
 
+    @property
+    def table(self) -> Tensor:
+        """The weights that characters select."""
+        return self.get_parameter("convs.0.weight")
+
     def initialise(self, paper: bool) -> None:
         """The paper's Gaussian, or He's rule, which keeps the signal alive at any width."""
         layers = [m for m in self.modules() if isinstance(m, nn.Conv1d | nn.Linear)]
@@ -73,5 +78,5 @@ class CharCNN(nn.Module):
                 nn.init.kaiming_normal_(layer.weight)
                 nn.init.zeros_(layer.bias)
         if not paper:
-            nn.init.normal_(layers[0].weight, std=0.2)  # a window lights 7 inputs, not all
+            nn.init.normal_(self.table, std=0.2)  # a window lights 7 inputs, not all
             nn.init.normal_(layers[-1].weight, std=0.01)

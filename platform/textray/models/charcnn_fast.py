@@ -36,7 +36,8 @@ def _look_up(ids: Packed, conv: nn.Conv1d) -> Packed:
     first_rows = torch.arange(kernel, device=table.device) * table.shape[1]
 
     def window(x: Tensor) -> Tensor:
-        return F.embedding_bag(x.unfold(0, kernel, 1) + first_rows, table.flatten(0, 1), mode="sum")
+        bags = (x.unfold(1, kernel, 1) + first_rows).flatten(0, 1)
+        return F.embedding_bag(bags, table.flatten(0, 1), mode="sum").unflatten(0, (len(x), -1))
 
     return ids.slide(window, kernel, stride=1, padding=0, fill=0)
 
@@ -48,4 +49,4 @@ def _dense(x: Packed, layer: nn.Linear) -> Tensor:
     near, far = layer.weight.split([live * maps, (length - live) * maps], dim=1)
     padding = x.take(x.layout.locate(np.array(-1), np.arange(live, length))).flatten()
     texts = x.padded(np.arange(live)).transpose(1, 2).flatten(1)
-    return F.linear(texts, near, F.linear(padding, far, layer.bias))
+    return (near @ texts.T).T + (far @ padding + layer.bias)

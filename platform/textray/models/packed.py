@@ -23,8 +23,9 @@ from torch import Tensor, nn
 
 from textray.text.ragged import PADDING, Ragged, offsets_of, ranges
 
-# Kernels are compiled and cached by shape, so rounding the frame count up lets batches share them.
-FRAME_MULTIPLE = 32
+# The frames are cut into lines of this many. One very long line would make a convolution's weight
+# gradient twice as slow, and would give every batch a shape of its own to compile kernels for.
+LINE = 64
 
 
 @dataclass(frozen=True)
@@ -89,11 +90,12 @@ class Packed:
     def padded(self, positions: np.ndarray | None = None) -> Tensor:  # [rows, channels, positions]
         if positions is None:
             positions = np.arange(self.layout.length)
-        return self.take(self.layout.locate_all(positions)).transpose(1, 2)
+        frames = self.layout.locate_all(positions)
+        return self.take(frames).unflatten(0, frames.shape).transpose(1, 2)
 
     def take(self, frames: np.ndarray) -> Tensor:
         index = torch.from_numpy(frames.ravel()).to(self.frames.device, non_blocking=True)
-        return self.frames.index_select(0, index).unflatten(0, frames.shape)
+        return self.frames.index_select(0, index)
 
     def map(self, pointwise: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, frames=pointwise(self.frames))
@@ -106,32 +108,36 @@ class Packed:
         padding: int,
         fill: float,
     ) -> Self:
-        """Run `window`, which must not pad, over every row as if padded with `fill`."""
+        """Run `window` over every row as if padded with `fill`.
+
+        It gets [lines, frames, channels], with as much overlap between lines as it needs.
+        """
         out = self.layout.after(kernel, stride, padding)
-        # The tail's span is the last, and takes up the rounding.
-        total = -(-(out.starts[-1] + out.tail) // FRAME_MULTIPLE) * FRAME_MULTIPLE
-        spans = np.diff(out.starts * stride, append=(total - 1) * stride + kernel)
-        rows = np.repeat(np.arange(len(spans)), spans)
-        positions = ranges(out.origins * stride - padding, spans)
+        lines = -(-(out.starts[-1] + out.tail) // LINE)
+        spans = np.diff(out.starts * stride, append=(lines * LINE - 1) * stride + kernel)
+        line = np.arange((LINE - 1) * stride + kernel)
+        cut = np.arange(lines)[:, None] * LINE * stride + line
+        rows = np.repeat(np.arange(len(spans)), spans)[cut]
+        positions = ranges(out.origins * stride - padding, spans)[cut]
 
         x = self.take(self.layout.locate(rows, positions))
         if padding:
             outside = np.flatnonzero((positions < 0) | (positions >= self.layout.length))
             x.index_fill_(0, torch.from_numpy(outside).to(x.device, non_blocking=True), fill)
-        return type(self)(window(x), out)
+        return type(self)(window(x.unflatten(0, cut.shape)).flatten(0, 1), out)
 
     def conv(self, layer: nn.Conv1d) -> Self:
         def window(x: Tensor) -> Tensor:
             weight = layer.weight[:, :, None]
-            return _frames(F.conv2d(_image(x), weight, layer.bias, (1, layer.stride[0])))
+            return _lines(F.conv2d(_images(x), weight, layer.bias, (1, layer.stride[0])))
 
         return self.slide(window, layer.kernel_size[0], layer.stride[0], int(layer.padding[0]), 0)
 
     def max_pool(self, kernel: int, stride: int, padding: int = 0) -> Self:
         def window(x: Tensor) -> Tensor:
             if x.requires_grad:  # `amax` would share a tie's gradient; this gives it to the first
-                return _frames(F.max_pool2d(_image(x), (1, kernel), (1, stride)))
-            return x.unfold(0, kernel, stride).amax(-1)
+                return _lines(F.max_pool2d(_images(x), (1, kernel), (1, stride)))
+            return x.unfold(1, kernel, stride).amax(-1)
 
         return self.slide(window, kernel, stride, padding, -torch.inf)
 
@@ -143,10 +149,10 @@ class Packed:
         return self.map(other.take(theirs).add)
 
 
-def _image(frames: Tensor) -> Tensor:
-    """View [frames, channels] as a channels-last image of one line: 1-D kernels lack the layout."""
-    return frames[None, None].permute(0, 3, 1, 2)
+def _images(lines: Tensor) -> Tensor:
+    """View lines as channels-last images one pixel high: the 1-D kernels lack that layout."""
+    return lines[:, None].permute(0, 3, 1, 2)
 
 
-def _frames(image: Tensor) -> Tensor:
-    return image.permute(0, 2, 3, 1).flatten(0, 2)
+def _lines(images: Tensor) -> Tensor:
+    return images.permute(0, 2, 3, 1).flatten(1, 2)

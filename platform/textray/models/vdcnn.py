@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -37,7 +38,7 @@ class ConvNorm(nn.Module):
     def __init__(self, inputs: int, maps: int, kernel: int, stride: int, bias: bool = True) -> None:
         super().__init__()
         self.conv = nn.Conv1d(inputs, maps, kernel, stride, padding=kernel // 2, bias=bias)
-        self.norm: nn.Module = nn.BatchNorm1d(maps)
+        self.norm = nn.BatchNorm1d(maps)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(self.conv(x))
@@ -58,6 +59,15 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y = self.second(F.relu(self.first(x)))
         return F.relu(y if self.shortcut is None else y + self.shortcut(x))
+
+    @torch.no_grad()
+    def start_near_identity(self) -> None:
+        if self.shortcut is not None:
+            self.second.norm.weight.fill_(0.1)
+            return
+        for conv in (self.first.conv, self.second.conv):
+            if conv.in_channels == conv.out_channels:
+                conv.weight.div_(3)[:, :, 1].diagonal().add_(1)
 
 
 class KMaxHalf(nn.Module):
@@ -98,10 +108,21 @@ class VDCNN(nn.Module):
         x = self.body(x)  # [batch, 512, length / 8]
         return self.head(kmax(x, K).flatten(1))
 
+    @property
+    def table(self) -> Tensor:
+        """The weights that characters select."""
+        return self.embedding.weight
+
     def initialise(self, paper: bool) -> None:
-        """He's rule. By default the head starts smaller, so that the first logits are near 0."""
+        """He's rule. By default the head also starts small, and each block near the identity:
+        a deep stack of random kernels is chaotic, and stays at chance for a long time."""
         for layer in self.modules():
             if isinstance(layer, nn.Conv1d) or (paper and isinstance(layer, nn.Linear)):
                 nn.init.kaiming_normal_(layer.weight)
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
+        if not paper:
+            nn.init.normal_(self.table, std=0.2)
+            for block in self.body:
+                if isinstance(block, Block):
+                    block.start_near_identity()

@@ -38,10 +38,9 @@ def _block(x: Packed, block: Block) -> Packed:
 
 
 def _conv_norm(x: Packed, layer: ConvNorm) -> Packed:
+    """Batch norm is not folded into the weights: the changed rounding would move k-max's picks."""
     x = x.conv(layer.conv)
-    if layer.training and isinstance(layer.norm, nn.BatchNorm1d):
-        return _batch_norm(x, layer.norm)
-    return x.map(layer.norm)
+    return _batch_norm(x, layer.norm) if layer.training else x.map(layer.norm)
 
 
 def _batch_norm(x: Packed, norm: nn.BatchNorm1d) -> Packed:

@@ -127,7 +127,7 @@ def _task(job: TrainJob, corpus: Prepared, folder: Path, checkpoint: Path) -> Ta
     class_rows = np.sum([shard.class_rows for shard in train], axis=0)
     return Task(
         config=ModelConfig(job.model, asdict(job.shape), encoder, labels, corpus.manifest.origin),
-        schedule=Schedule.of(job.training, int(class_rows.sum())),
+        schedule=Schedule.of(job.training, int(class_rows.sum()), job.shape.width),
         class_weights=class_weights(job.training, labels, class_rows),
         train=train,
         validation=validation,

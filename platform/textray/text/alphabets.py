@@ -29,14 +29,18 @@ class Alphabet:
     def size(self) -> int:
         return 1 + len(self.symbols) + self.unknown
 
+    @property
+    def other(self) -> int:
+        """The id of a symbol outside the alphabet."""
+        return self.size - 1 if self.unknown else PADDING
+
     def ids(self, codes: np.ndarray) -> np.ndarray:
         return self._table.take(codes, mode="clip")
 
     @cached_property
     def _table(self) -> np.ndarray:
         """The id of each code. The last entry stands for all higher codes."""
-        other = self.size - 1 if self.unknown else PADDING
-        table = np.full(ord(max(self.symbols)) + 2, other, np.min_scalar_type(self.size - 1))
+        table = np.full(ord(max(self.symbols)) + 2, self.other, np.min_scalar_type(self.size - 1))
         for slot, symbol in enumerate(self.symbols):
             table[ord(symbol)] = slot + 1  # of two equal symbols the later wins, as in Crepe
         return table

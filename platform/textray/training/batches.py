@@ -6,6 +6,7 @@ sample of the corpus, that mixes the rows well while only one shard is open.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -44,3 +45,9 @@ class Batches:
         # The papers' draw: a class at random, then one of its rows, with replacement.
         rarity = 1 / np.bincount(examples.labels)[examples.labels]
         return examples, rng.choice(len(examples), len(examples), p=rarity / rarity.sum())
+
+
+def with_noise(batch: Examples, share: float, unknown: int, seed: int, step: int) -> Examples:
+    """Hide some characters, afresh at each step, so that a small corpus cannot be memorised."""
+    hidden = np.random.default_rng([seed, 2, step]).random(len(batch.ids.values)) < share
+    return replace(batch, ids=replace(batch.ids, values=np.where(hidden, unknown, batch.ids.values)))

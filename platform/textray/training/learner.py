@@ -11,9 +11,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from textray import models
 from textray.corpus.ids import Examples
+from textray.training import optimisers
 from textray.training.schedule import Schedule
 
-MOMENTUM = 0.9
+MAX_GRADIENT_NORM = 1.0
 
 
 class Learner:
@@ -32,10 +33,10 @@ class Learner:
         weight = next(network.parameters())
         self.device = weight.device
         self.class_weights = torch.tensor(class_weights, dtype=weight.dtype)
-        self.optimiser = _optimiser(network, schedule)
+        self.optimisers = optimisers.for_recipe(network, schedule)
         self.scaler = torch.GradScaler(self.device.type, enabled=half == torch.float16)
 
-        self.fast = models.family(family).fast(network).train()
+        self.fast = models.family(family).fast(network)
         if self.workers > 1:
             self.fast = DistributedDataParallel(self.fast, gradient_as_bucket_view=True)
 
@@ -47,6 +48,7 @@ class Learner:
         labels = torch.tensor(mine.labels, dtype=torch.long)
         shares = (self.class_weights[labels] / whole).to(self.device, non_blocking=True)
 
+        self.fast.train()
         with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
             losses = F.cross_entropy(
                 self.fast(mine.ids),
@@ -56,16 +58,22 @@ class Learner:
             )
         loss = (losses * shares).sum()
 
-        self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
-        if not self.schedule.paper:
-            self.scaler.unscale_(self.optimiser)
-            nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.schedule.rate(step)
-        self.scaler.step(self.optimiser)
-        self.scaler.update()
+        self.update(step)
         return loss.detach()
+
+    def update(self, step: int) -> None:
+        """Apply the gradients, and clear them."""
+        for optimiser in self.optimisers:
+            self.scaler.unscale_(optimiser)
+        if not self.schedule.paper:
+            nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
+        for optimiser in self.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = self.schedule.rate(step) * group.get("scale", 1)
+            self.scaler.step(optimiser)
+        self.scaler.update()
+        self.network.zero_grad()
 
     def pool_statistics(self) -> None:
         """Average batch norm's running statistics, so that all workers hold one model."""
@@ -78,19 +86,3 @@ class Learner:
         if self.workers > 1:
             dist.all_gather_object(everyone, mine)
         return everyone
-
-
-def _optimiser(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-    if schedule.paper:
-        # Crepe decays outside the momentum buffer. Inside it, a decay counts 1 / (1 - m) times.
-        decay = schedule.weight_decay * (1 - MOMENTUM)
-        return torch.optim.SGD(
-            network.parameters(), momentum=MOMENTUM, weight_decay=decay, fused=True
-        )
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in network.parameters() if p.dim() > 1]},
-        {"params": [p for p in network.parameters() if p.dim() == 1], "weight_decay": 0},
-    ]
-    return torch.optim.AdamW(
-        groups, betas=(MOMENTUM, 0.99), weight_decay=schedule.weight_decay, fused=True
-    )

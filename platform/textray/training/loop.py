@@ -13,7 +13,7 @@ from textray.corpus.ids import IdShard
 from textray.inference import devices, network
 from textray.inference.config import ModelConfig
 from textray.inference.engine import Engine
-from textray.training.batches import Batches
+from textray.training.batches import Batches, with_noise
 from textray.training.learner import Learner
 from textray.training.metrics import Metrics, Tally
 from textray.training.schedule import Schedule
@@ -60,11 +60,12 @@ def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> No
     learner = Learner(task.config.family, net.to(device), schedule, task.class_weights, half)
     torch.manual_seed(schedule.seed + 1 + learner.rank)  # each worker draws its own dropout
     batches = Batches(task.train, schedule.batch_size, schedule.seed, balanced=schedule.paper)
+    unknown = task.config.encoder.alphabet.other
 
     best, stale = (-math.inf, -math.inf), 0
     losses, rows, since = [], 0, time.monotonic()
     for step in range(1, schedule.steps + 1):
-        batch = batches[step - 1]
+        batch = with_noise(batches[step - 1], schedule.noise, unknown, schedule.seed, step)
         losses.append(learner.step(batch, step - 1))
         rows += len(batch)
 

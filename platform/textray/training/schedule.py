@@ -12,6 +12,7 @@ from textray.errors import require, suggest
 from textray.settings import Recipe
 
 WARM_UP = 0.1
+LARGE = 500_000  # rows
 VALIDATE_ROWS = 500_000  # the most rows trained between validations
 
 
@@ -24,23 +25,25 @@ class Schedule:
     lr: float
     weight_decay: float
     label_smoothing: float
+    noise: float
     validate_every: int
     patience: int
     seed: int
 
     @classmethod
-    def of(cls, recipe: Recipe, rows: int) -> Self:
+    def of(cls, recipe: Recipe, rows: int, width: float = 1) -> Self:
         paper = recipe.recipe == "paper"
         if paper:
             batch_size = recipe.batch_size or 128
             epoch_steps = recipe.epoch_steps or 5000
             epochs = recipe.epochs or 15
-            lr, weight_decay, smoothing = 0.01 * math.sqrt(batch_size / 128), 1e-5, 0.0
+            lr, weight_decay, smoothing, noise = 0.01 * math.sqrt(batch_size / 128), 1e-5, 0.0, 0.0
         else:
-            batch_size = recipe.batch_size or (32 if rows < 5000 else 64 if rows < 500_000 else 256)
+            batch_size = recipe.batch_size or (32 if rows < 5000 else 64 if rows < LARGE else 256)
             epoch_steps = recipe.epoch_steps or math.ceil(rows / batch_size)
             epochs = recipe.epochs or min(max(round(1250 / math.sqrt(rows)), 2), 30)
-            lr, weight_decay, smoothing = 1e-3, 0.05, 0.0
+            lr = min(1e-3 / width, 8e-3)  # a slim layer sums fewer inputs, and needs larger steps
+            weight_decay, smoothing, noise = 0.05, 0.1, 0.05 if rows < LARGE else 0.0
 
         looks = math.ceil(epoch_steps * batch_size / VALIDATE_ROWS)
         validate_every = recipe.validate_every or math.ceil(epoch_steps / looks)
@@ -53,6 +56,7 @@ class Schedule:
             lr=recipe.lr or lr,
             weight_decay=weight_decay if recipe.weight_decay is None else recipe.weight_decay,
             label_smoothing=smoothing,
+            noise=noise if recipe.noise is None else recipe.noise,
             validate_every=validate_every,
             # Much of the gain comes as the rate falls, so a plateau must be long to end a run.
             patience=recipe.patience or max(5, validations // 3),

@@ -1,0 +1,61 @@
+"""Muon (Jordan et al., 2024) for convolution kernels.
+
+It steps along the momentum with all singular values set near 1, so that rare n-grams are learned
+as fast as common ones. torch's own takes only matrices, and works in bf16 on any processor,
+which is very slow on those that must emulate it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from textray.inference.devices import has_bf16
+
+MOMENTUM = 0.95
+NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+ADAM_RMS = 0.2  # updates are scaled to AdamW's usual size, so that both take like rates
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, kernels: Sequence[Tensor], lr: float, weight_decay: float) -> None:
+        super().__init__(kernels, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        """Workers hold the same gradients, so each works out some updates and sends them round."""
+        [group] = self.param_groups
+        rank, workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        updates = [
+            self._update(kernel) if i % workers == rank else torch.empty_like(kernel)
+            for i, kernel in enumerate(group["params"])
+        ]
+        for i, (kernel, update) in enumerate(zip(group["params"], updates, strict=True)):
+            if workers > 1:
+                dist.broadcast(update, i % workers)
+            kernel.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
+
+    def _update(self, kernel: Tensor) -> Tensor:
+        assert kernel.grad is not None
+        if "momentum" not in self.state[kernel]:
+            self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+        momentum = self.state[kernel]["momentum"].lerp_(kernel.grad, 1 - MOMENTUM)
+        matrix = _orthogonalise(kernel.grad.lerp(momentum, MOMENTUM).flatten(1))
+        scale = ADAM_RMS * math.sqrt(max(matrix.shape))
+        return matrix.to(kernel.dtype).contiguous().view_as(kernel).mul_(scale)
+
+
+def _orthogonalise(x: Tensor) -> Tensor:
+    if len(x) > x.shape[1]:
+        return _orthogonalise(x.T).T
+    x = x / x.norm().clamp(min=1e-7)
+    if x.dtype == torch.float32 and has_bf16(x.device):
+        x = x.bfloat16()
+    a, b, c = NEWTON_SCHULZ
+    for _ in range(ITERATIONS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

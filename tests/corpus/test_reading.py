@@ -51,6 +51,9 @@ SAVED_AS = {
     "header case": CLEAN.replace("text,label", " Text , LABEL "),
     "label spellings": CLEAN.replace("NA,5", "NA, 5.0 "),
     "trailing commas": CLEAN.replace("label\n", "label,\n").replace("5\n", "5,\n"),
+    "exponent": CLEAN.replace("NA,5", "NA,5.00E+00"),
+    "no-break spaces": CLEAN.replace(" ", "\xa0"),
+    "two files joined": CLEAN.replace("NA,5", "\ufefftext,label\nNA,5"),
     "decomposed": CLEAN.replace("é", "e\u0301"),
 }
 
@@ -91,12 +94,32 @@ def test_zhangs_format_has_no_header_and_one_escape(file):
     assert read(path) == [(["Title", "a\nb \\$5 \\"], "2"), (["Review"], "1")]
 
 
-def test_zhangs_class_numbers_get_their_names(file):
-    path = file('"2","a"\n"1","b"\n"3","c"\n')
-    expected = [(["a"], "Sports"), (["b"], "World"), "a class that classes.txt lacks"]
+@pytest.mark.parametrize("top", ["", "sep=,\n", "AG News\n\n"])
+def test_zhangs_class_numbers_get_their_names(file, top):
+    path = file(top + '"2.0","a"\n"1","b"\n')
+    expected = [(["a"], "Sports"), (["b"], "World")]
     assert read(path, like=Origin(class_names=("World", "Sports"))) == expected
     file("World\r\nSports\r\n\r\n", "classes.txt")
     assert read(path) == expected
+    with pytest.raises(TextrayError, match="Number the classes from 1"):
+        read(file('"0","a"\n"1","b"\n'))
+
+
+def test_a_label_is_not_taken_for_a_header(file):
+    rows = ["msg,kind", "how very nice of you,praise", "but why would that be,question"]
+    rows += ["and where was it made,question"]
+    assert [label for _, label in read(file("\n".join(rows + rows[1:])))][:2] == [
+        "praise",
+        "question",
+    ]
+
+
+def test_a_spreadsheets_missing_value_is_no_label(file):
+    assert read(file("text,label\na,#N/A\nb,NaN\nc,NA\n")) == [
+        "no label",
+        "no label",
+        (["c"], "NA"),
+    ]
 
 
 def test_a_bad_record_keeps_its_place_and_gets_a_reason(file):

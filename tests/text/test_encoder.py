@@ -54,7 +54,7 @@ def test_vdcnn_keeps_the_start_and_has_ids_for_space_and_unknown():
 
 
 def test_the_same_text_typed_in_other_ways_gives_the_same_fields():
-    assert fields([" cafe\u0301\r\nau lait\n"], [None]).to_pylist() == [["café\nau lait"]]
+    assert fields([" cafe\u0301\r\nau\xa0\uff4cait\n"], [None]).to_pylist() == [["café\nau lait"]]
 
 
 @given(
@@ -68,7 +68,7 @@ def test_quantizing_equals_a_loop_over_rows(rows, alphabet, length, backward):
     ids = Encoder(alphabet, length, backward)(texts)
     table = {ord(symbol): i + 1 for i, symbol in enumerate(alphabet.symbols)}
     for i, parts in enumerate(texts.to_pylist()):
-        assert all(unicodedata.is_normalized("NFC", part) for part in parts)
+        assert all(unicodedata.is_normalized("NFKC", part) for part in parts)
         text = join(fields([" ".join(parts[::-1] if backward else parts)]))[0].as_py()
         codes = list(text.encode() if alphabet.unit == "byte" else map(ord, text))
         other = alphabet.size - 1 if alphabet.unknown else 0

@@ -1,5 +1,6 @@
 """The commands. Nothing heavy is imported until one runs, so `--help` is instant."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +9,7 @@ from typer import Argument, Context, Option, Typer
 
 from textray.cli import flags, show
 from textray.cli.chatter import diverted
-from textray.errors import require
+from textray.errors import TextrayError, require
 
 app = Typer(
     help="Train text classifiers from raw characters, and score large dumps to Parquet.",
@@ -142,9 +143,16 @@ def predict(
     """Label a few texts, without Ray."""
     if not texts:
         require(not sys.stdin.isatty(), "Give the texts as arguments, or pipe them in.")
-        texts = [line.rstrip("\r\n") for line in sys.stdin]
+        texts = _standard_input()
         require(texts, "Standard input is empty. Give the texts as arguments, or pipe them in.")
     _execute("predict", {**context.params, "texts": texts})
+
+
+def _standard_input() -> list[str]:
+    try:
+        return [line.rstrip("\n") for line in io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig")]
+    except UnicodeDecodeError:
+        raise TextrayError("Standard input is not UTF-8 text. Convert it with iconv.") from None
 
 
 @app.command()

@@ -21,7 +21,7 @@ from textray.settings import home
 
 LIBRARIES = ("mlflow", "pandas", "ray", "torch")
 TRAIN_ROWS, TEST_ROWS = 2500, 250  # at most, of each library
-SETTINGS = {"model": "vdcnn", "width": 0.25, "length": 160, "epochs": 10, "lr": 0.003}
+SETTINGS = {"model": "vdcnn", "width": 0.25, "length": 160, "epochs": 10}
 NAME = "demo"
 
 

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray._private import ray_constants
@@ -49,7 +50,7 @@ def _joined(address: str) -> Iterator[None]:
         "Ray Data needs to run on a node of the cluster. There, use --address auto or HOST:PORT.",
     )
     try:
-        ray.init(address, logging_level=logging.WARNING)
+        ray.init(address, **_logging())
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise TextrayError(
             f"Cannot join Ray at {address}: {str(error).splitlines()[0]}\n"
@@ -81,8 +82,8 @@ def _embedded() -> Iterator[None]:
                         include_dashboard=False,
                         object_store_memory=OBJECT_STORE_BYTES,
                         runtime_env={"env_vars": real_home},
-                        logging_level=logging.WARNING,
                         _temp_dir=str(folder),
+                        **_logging(),
                     )
                 yield
             finally:
@@ -90,6 +91,12 @@ def _embedded() -> Iterator[None]:
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = was_open
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _logging() -> dict[str, Any]:
+    """Quiet for Python callers. The command line asks for workers' output, and files it away."""
+    forward = os.environ.get("RAY_LOG_TO_DRIVER") == "1"
+    return {"log_to_driver": forward, "logging_level": logging.INFO if forward else logging.ERROR}
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -93,11 +92,11 @@ def _standardise(source: Source, names: Sequence[str], batch: Batch, row: int) -
 
     label = pa.nulls(rows, pa.string())
     if source.label:
-        written = as_text(columns[source.label])
-        error = _or(error, labels.relabel(written, labels.tidy, pa.string()).is_null(), "no label")
-        named = partial(labels.tidy, class_names=source.class_names)
-        label = labels.relabel(written, named, pa.string())
-        error = _or(error, label.is_null(), "a class that classes.txt lacks")
+        label = labels.relabel(
+            as_text(columns[source.label]),
+            lambda written: labels.named(labels.tidy(written), source.class_names, source.name),
+        )
+        error = pc.coalesce(error, pc.if_else(label.is_null(), "no label", pa.nulls(rows, "str")))
 
     kept = [columns.get(name, pa.nulls(rows)).cast(field.type) for name, field in source.keep]
     return pa.RecordBatch.from_arrays(
@@ -113,7 +112,3 @@ def _fields(source: Source, columns: Sequence[pa.Array]) -> pa.LargeListArray:
     if "asin" in source.table.names:
         texts = [pc.replace_substring_regex(text, STAR_TITLE, "") for text in texts]
     return normalise(texts)
-
-
-def _or(error: pa.Array, faulty: pa.Array, reason: str) -> pa.Array:
-    return pc.coalesce(error, pc.if_else(faulty, reason, pa.scalar(None, pa.string())))

@@ -77,7 +77,7 @@ class Columns:
         require(
             len(name) <= MAX_NAME and len(name.split()) <= 3 and name not in values,
             f"{self.file} seems to have no header. Add a first line that names its columns, "
-            "such as: text,label",
+            "such as text,label. If it has one, pass --text and --label.",
         )
 
     def _error(self, problem: str, flag: str) -> TextrayError:

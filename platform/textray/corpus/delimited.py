@@ -3,12 +3,14 @@
 import csv
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Self
+from typing import NamedTuple, Self
 
 from textray.corpus.columns import fold
 from textray.corpus.files import MAX_RECORD, Batch, File, batched
+from textray.corpus.labels import tidy
 from textray.errors import TextrayError
 
 DELIMITERS = ",;\t|"
@@ -23,38 +25,42 @@ class Delimited:
     file: File
     names: tuple[str, ...] = ()
     delimiter: str = ","
-    first_line: int = 0  # of the records; 0 means that there is no header
+    first_line: int = 0  # of the records
+    headerless: bool = False
     quoted: bool = True
-
-    @property
-    def headerless(self) -> bool:
-        return self.first_line == 0
 
     @classmethod
     def probe(cls, file: File, text_names: Collection[str]) -> Self:
         """Find the delimiter and the header: the row that names a text, or the first full one."""
         csv.field_size_limit(MAX_RECORD)
         lines = list(islice(file.lines(), SAMPLE_LINES))
-        samples = {delimiter: _sample(lines, delimiter) for delimiter in DELIMITERS}
-        delimiters = sorted(DELIMITERS, key=lambda d: -_usual_width(samples[d])[1])
-        best, rows = delimiters[0], samples[delimiters[0]]
-        if not rows:
+        samples = [_sample(lines, delimiter) for delimiter in DELIMITERS]
+        samples = sorted(filter(None, samples), key=lambda rows: -_usual_width(rows)[1])
+        if not samples:
             return cls(file)
 
-        first = rows[0][1]
-        if len(first) in ZHANG_NAMES and first[0].strip().isdecimal():
-            return cls(file, ("label", *ZHANG_NAMES[len(first)]), best)._check_quotes(lines)
+        width = _usual_width(samples[0])[0]
+        full = [r for r in samples[0] if len(r.cells) == width and sum(map(bool, r.cells)) > 1]
+        numbered = [row for row in full if (tidy(row.cells[0]) or "").isdecimal()]
+        if (
+            width in ZHANG_NAMES
+            and full
+            and numbered[:1] == full[:1]
+            and len(numbered) > len(samples[0]) / 2
+        ):
+            names = ("label", *ZHANG_NAMES[width])
+            return cls(file, names, full[0].delimiter, full[0].start, True)._check_quotes(lines)
 
-        width = _usual_width(rows)[0]
-        candidates = [(d, *row) for d in delimiters for row in samples[d][:HEADER_WITHIN]]
-        naming = [c for c in candidates if any(fold(cell) in text_names for cell in c[2])]
-        full = [(best, *row) for row in rows if sum(map(bool, row[1])) >= max(2, width - 1)]
-        delimiter, line, header = next(
-            iter([c for c in naming if len(c[2]) > 1] or naming or full or candidates)
-        )
-        names = [cell.strip() or f"column {i}" for i, cell in enumerate(_trimmed(header), 1)]
-        table = cls(file, tuple(names), delimiter if len(header) > 1 else NO_DELIMITER, line)
-        return table._check_quotes(lines)
+        naming = [
+            row
+            for rows in samples
+            for row in rows[:HEADER_WITHIN]
+            if _names_a_text(row, rows, text_names)
+        ]
+        header = ([row for row in naming if len(row.cells) > 1] or naming or full or samples[0])[0]
+        names = tuple(c.strip() or f"column {i}" for i, c in enumerate(_trimmed(header.cells), 1))
+        delimiter = header.delimiter if len(header.cells) > 1 else NO_DELIMITER
+        return cls(file, names, delimiter, header.end)._check_quotes(lines)
 
     def _check_quotes(self, lines: list[str]) -> Self:
         """Many programs write tab-separated text as it is, and a quote is then no syntax."""
@@ -71,7 +77,7 @@ class Delimited:
 
     def _records(self, wanted: list[int]) -> Iterator[list[str] | str]:
         csv.field_size_limit(MAX_RECORD)
-        width = len(self.names)
+        width, header_tail = len(self.names), list(self.names[1:])
         reader = csv.reader(
             islice(self.file.lines(), self.first_line, None),
             delimiter=self.delimiter,
@@ -95,6 +101,12 @@ class Delimited:
                 continue
             if not cells or (width > 1 and not any(map(str.strip, cells))):
                 continue
+            if (
+                width > 1
+                and cells[1:] == header_tail
+                and cells[0].lstrip("\ufeff") == self.names[0]
+            ):
+                continue  # the header again, where files were joined end to end
             if len(cells) < width or any(map(str.strip, cells[width:])):
                 yield "the wrong number of fields"
             elif self.headerless:
@@ -103,24 +115,38 @@ class Delimited:
                 yield [cells[i] for i in wanted]
 
 
-def _sample(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
-    """The rows that are not blank, each with the number of the line after it."""
+class _Row(NamedTuple):
+    cells: list[str]
+    delimiter: str
+    start: int  # the lines that it spans
+    end: int
+
+
+def _sample(lines: list[str], delimiter: str) -> list[_Row]:
+    """The rows that are not blank."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows = []
-    try:
+    rows, start = [], 0
+    with suppress(csv.Error):  # a field past the limit, which the full read will name
         for cells in reader:
             if "".join(cells).strip(DELIMITERS).strip() and not cells[0].startswith("sep="):
-                rows.append((reader.line_num, cells))
-    except csv.Error:  # a field past the limit, which the full read will name
-        pass
+                rows.append(_Row(cells, delimiter, start, reader.line_num))
+            start = reader.line_num
     return rows
 
 
-def _usual_width(rows: list[tuple[int, list[str]]]) -> tuple[int, float]:
+def _usual_width(rows: list[_Row]) -> tuple[int, float]:
     """The commonest number of columns, if it is two or more, and the share of rows that have it."""
-    widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
+    widths = Counter(len(row.cells) for row in reversed(rows) if len(row.cells) > 1)
     width, count = widths.most_common(1)[0] if widths else (1, 0)
-    return width, count / max(len(rows), 1)
+    return width, count / len(rows)
+
+
+def _names_a_text(row: _Row, rows: list[_Row], text_names: Collection[str]) -> bool:
+    """A word such as `question` may be a label instead, and then other rows have it too."""
+    others = [other.cells for other in rows if other.cells != row.cells and len(other.cells) > 1]
+    texts = [i for i, cell in enumerate(row.cells) if fold(cell) in text_names]
+    unique = (all(cells[i : i + 1] != [row.cells[i]] for cells in others) for i in texts)
+    return bool(texts) and (row is rows[0] or any(unique))
 
 
 def _trimmed(cells: list[str]) -> list[str]:

@@ -12,25 +12,40 @@ from textray.errors import require
 MAX_CLASSES = 2000
 
 
-def tidy(label: str, class_names: Sequence[str] = ()) -> str | None:
-    """The label as it is stored. Zhang's class numbers, from 1, become their names."""
+def tidy(label: str) -> str | None:
+    """The label as it is stored, or None for a blank or a spreadsheet's mark of no value."""
     label = " ".join(unicodedata.normalize("NFC", label).split())
-    label = re.sub(r"^(-?\d+)(\.0+|,0)$", r"\1", label)
-    if class_names and label.isdecimal():
-        return class_names[int(label) - 1] if 1 <= int(label) <= len(class_names) else None
-    return label or None
+    if re.fullmatch(r"-?\d{1,15}([.,]0|\.0+|(\.\d+)?E\+\d\d)", label):
+        label = f"{float(label.replace(',', '.')):.15g}"
+    return None if re.fullmatch(r"|NaN|#N/A|#[A-Z/0]+[!?]", label) else label
 
 
-def relabel(labels: pa.Array, rename: Callable[[str], object], to: pa.DataType) -> pa.Array:
+def named(label: str | None, class_names: Sequence[str], file: str) -> str | None:
+    """Zhang's class numbers become their names."""
+    if not (class_names and label and label.isdecimal()):
+        return label
+    require(
+        1 <= int(label) <= len(class_names),
+        f"{file} has class {label}, but classes.txt names classes 1 to {len(class_names)}. "
+        "Number the classes from 1, or mend classes.txt.",
+    )
+    return class_names[int(label) - 1]
+
+
+def relabel(labels: pa.Array, rename: Callable[[str], str | None]) -> pa.Array:
     """Apply `rename` once to each distinct label."""
     encoded = labels.dictionary_encode()
-    return pa.array(map(rename, encoded.dictionary.to_pylist()), to).take(encoded.indices)
+    return pa.array(map(rename, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
 
 
 def spelt_as(classes: Iterable[str]) -> Callable[[str], str]:
     """A function that gives a label the spelling that it has in `classes`, if it is one."""
-    spellings = {name.casefold(): name for name in classes}
-    return lambda label: spellings.get(label.casefold(), label)
+
+    def key(label: str) -> str:
+        return unicodedata.normalize("NFKC", label).casefold()
+
+    spellings = {key(name): name for name in classes}
+    return lambda label: spellings.get(key(label), label)
 
 
 def merge(counts: Mapping[str, int]) -> dict[str, int]:

@@ -131,7 +131,7 @@ def _gather(spills: Sequence[Path], shard: int, partition: Partition) -> pa.Tabl
             mine = np.arange(places.searchsorted(first), places.searchsorted(last, "right"))
             pieces.append(records.take(mine))
     records = pa.concat_batches(pieces)
-    label = labels.relabel(records["label"], labels.spelt_as(partition.classes), pa.string())
+    label = labels.relabel(records["label"], labels.spelt_as(partition.classes))
     return pa.table(records.drop_columns("label").append_column("label", label))
 
 

@@ -38,7 +38,10 @@ class Manifest:
         dropped = {"duplicates": self.duplicates, "also in the test set": self.in_test}
         dropped |= {f"with {reason}": rows for reason, rows in self.rejected.items()}
         text = ", ".join(f"{rows:,} {why}" for why, rows in dropped.items() if rows)
-        return f"{len(self.labels)} classes. Rows: {splits}. Dropped: {text or 'none'}."
+        summary = f"{len(self.labels)} classes. Rows: {splits}. Dropped: {text or 'none'}."
+        if rare := [repr(label) for label, rows in self.labels.items() if rows < 3]:
+            summary += f" Labels with one or two rows, perhaps mistyped: {', '.join(rare[:10])}."
+        return summary
 
 
 @dataclass(frozen=True)

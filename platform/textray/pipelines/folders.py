@@ -22,8 +22,9 @@ class Output:
     folder: Path
     seal: str
     files: str  # a pattern for the other files that this kind of job writes
+    overwrite: bool
 
-    def check(self, overwrite: bool, sources: Sequence[Source]) -> None:
+    def check(self, sources: Sequence[Source] = ()) -> None:
         require(not self.folder.is_file(), f"--out {self.folder} is a file. Name a folder.")
         require(
             all(source.table.file.path.resolve().parent != self.folder for source in sources),
@@ -37,16 +38,17 @@ class Output:
                 "Name a new or empty folder."
             )
         require(
-            overwrite or not present,
+            self.overwrite or not present,
             f"--out {self.folder} holds an earlier result. Name another, or pass --overwrite.",
         )
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """A job that fails before it writes anything leaves the folder free."""
+        self.check()  # again, as another job may have come while Ray started
         self.folder.mkdir(parents=True, exist_ok=True)
         earlier = [path for path in self._ours() if path.name != STARTED]
-        (self.folder / STARTED).touch()
+        (self.folder / STARTED).touch(exist_ok=self.overwrite)
         for path in sorted(earlier, key=lambda path: path.name != self.seal):
             path.unlink()
         try:

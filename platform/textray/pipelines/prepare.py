@@ -28,9 +28,9 @@ MOST_REJECTED = 0.5  # of a file; above this it was misread
 def prepare(job: PrepareJob) -> Manifest:
     require(not Prepared.named_by(job.data), f"{job.data[0]} is already a prepared corpus.")
     files = rf"(train|validation|test)-\d{{5}}\.parquet|{REJECTS}"
-    output = Output(Path(job.out).expanduser().resolve(), MANIFEST, files)
+    output = Output(Path(job.out).expanduser().resolve(), MANIFEST, files, job.overwrite)
     pool, test = plan(job.data, job.test, job.reading, outside=output.folder)
-    output.check(job.overwrite, pool + test)
+    output.check(pool + test)
     with session.connected(job.address), output.claimed():
         return build(pool, test, job.splitting, output.folder).manifest
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 SUCCESS = "_SUCCESS"
+PARTS = r"part-\d{5,}-\d{6,}\.parquet"
 
 
 @dataclass(frozen=True)
@@ -47,18 +48,19 @@ class _Input:
 
 def score(job: ScoreJob) -> Scores:
     began = time.monotonic()
-    output = Output(Path(job.out).expanduser().resolve(), SUCCESS, r"part-\d{5,}-\d{6,}\.parquet")
+    output = Output(Path(job.out).expanduser().resolve(), SUCCESS, PARTS, job.overwrite)
     uri, model = models.load(job.model)
     sources = models.inputs(model, job.data, job.reading, labelled=False, outside=output.folder)
     sources = keeping(sources, job.keep)
-    output.check(job.overwrite, sources)
+    output.check(sources)
     say(f"Scoring text {list(sources[0].text)} with {uri}")
 
     write_part = partial(_write_part, folder=output.folder)
     with session.connected(job.hardware.address), output.claimed():
         inputs = {source.name: _Input(source.table.file.path.stat().st_size) for source in sources}
         parts = actors.run("Scoring", write_part, model, sources, job.hardware, job.precision)
-        for source, rows, errors in parts:
+        for part, source, rows, errors in parts:
+            require(part.exists(), "--out must be on a disk that every node of the cluster mounts.")
             inputs[source].rows += rows
             inputs[source].errors += errors
 
@@ -80,7 +82,7 @@ def score(job: ScoreJob) -> Scores:
 
 def _write_part(
     classifier: "Classifier", chunk: Chunk, folder: Path
-) -> tuple[str, int, Counter[str]]:
+) -> tuple[Path, str, int, Counter[str]]:
     records = chunk.records
     scores = classifier.label(records["fields"], records["error"])
     columns = {"source": records["source"], "row": records["row"]}
@@ -89,9 +91,10 @@ def _write_part(
         while name.casefold() in map(str.casefold, columns):  # SQL engines ignore a name's case
             name = f"input_{name}"
         columns[name] = column
-    with atomically(folder / f"part-{chunk.name}.parquet") as draft:
+    part = folder / f"part-{chunk.name}.parquet"
+    with atomically(part) as draft:
         pq.write_table(pa.table(columns), draft, compression="zstd")
-    return chunk.source, len(records), chunk.counts("error")
+    return part, chunk.source, len(records), chunk.counts("error")
 
 
 def _check(inputs: dict[str, _Input], max_errors: float) -> None:

@@ -23,7 +23,7 @@ from textray.jobs import TrainJob
 from textray.pipelines import evaluate, prepare
 from textray.pipelines.folders import scratch
 from textray.pipelines.watcher import Watcher
-from textray.settings import home
+from textray.settings import Reading, Splitting, home
 from textray.text.encoder import Encoder
 from textray.tracking import registry, runs
 from textray.tracking.runs import Run
@@ -54,8 +54,9 @@ def train(job: TrainJob) -> Training:
     registry.check_name(name)
     corpus = Prepared.named_by(job.data)
     require(
-        not (corpus and job.test),
-        "A prepared corpus is already split. Give --test to prepare, or use evaluate afterwards.",
+        not corpus or (job.test, job.reading, job.splitting) == ((), Reading(), Splitting()),
+        "A prepared corpus is already read and split. Give --test, --text, --label and "
+        "validation_rows to prepare.",
     )
     pool, test = ([], []) if corpus else prepare.plan(job.data, job.test, job.reading)
 

@@ -16,10 +16,10 @@ FIELDS = pa.large_list(pa.large_string())
 
 
 def normalise(columns: Sequence[pa.Array]) -> pa.LargeListArray:
-    """Each row's fields in NFC, trimmed, with LF line ends. Blank fields are left out."""
+    """Each row's fields in NFKC, trimmed, with LF line ends. Blank fields are left out."""
     rows, width = len(columns[0]), len(columns)
     fields = pa.concat_arrays([column.cast(pa.large_string()) for column in columns])
-    fields = pc.utf8_normalize(fields.fill_null(""), "NFC")
+    fields = pc.utf8_normalize(fields.fill_null(""), "NFKC")
     fields = pc.replace_substring(pc.replace_substring(fields, "\r\n", "\n"), "\r", "\n")
     fields = pc.utf8_trim_whitespace(fields)
 

@@ -50,4 +50,6 @@ class Batches:
 def with_noise(batch: Examples, share: float, unknown: int, seed: int, step: int) -> Examples:
     """Hide some characters, afresh at each step, so that a small corpus cannot be memorised."""
     hidden = np.random.default_rng([seed, 2, step]).random(len(batch.ids.values)) < share
-    return replace(batch, ids=replace(batch.ids, values=np.where(hidden, unknown, batch.ids.values)))
+    return replace(
+        batch, ids=replace(batch.ids, values=np.where(hidden, unknown, batch.ids.values))
+    )

@@ -28,7 +28,9 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         """Workers hold the same gradients, so each works out some updates and sends them round."""
         [group] = self.param_groups
-        rank, workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        rank, workers = (
+            (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        )
         updates = [
             self._update(kernel) if i % workers == rank else torch.empty_like(kernel)
             for i, kernel in enumerate(group["params"])

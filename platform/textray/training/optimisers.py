@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from torch.nn import BatchNorm1d
 from torch.optim import SGD, AdamW, Optimizer
 
 from textray.training.muon import Muon
@@ -11,7 +12,8 @@ MOMENTUM = 0.9
 
 # A character's row of the table sums few inputs and a dense unit thousands. At one common rate
 # the table hardly moves while the dense units die, which is how these networks stick at chance.
-TABLE_SCALE, DENSE_SCALE = 12, 0.4
+TABLE_SCALE, DENSE_SCALE = 12, 0.3
+NORMALISED_SCALE = 4  # batch norm undoes a kernel's growth, so it can take longer steps
 
 
 def for_recipe(network: Any, schedule: Schedule) -> list[Optimizer]:
@@ -27,4 +29,7 @@ def for_recipe(network: Any, schedule: Schedule) -> list[Optimizer]:
         {"params": dense, "scale": DENSE_SCALE, "weight_decay": decay},
         {"params": biases, "scale": DENSE_SCALE, "weight_decay": 0},
     ]
-    return [AdamW(groups, betas=(MOMENTUM, 0.99), fused=True), Muon(kernels, 0, decay)]
+    muon = Muon(kernels, 0, decay)
+    if any(isinstance(layer, BatchNorm1d) for layer in network.modules()):
+        muon.param_groups[0]["scale"] = NORMALISED_SCALE
+    return [AdamW(groups, betas=(MOMENTUM, 0.99), fused=True), muon]

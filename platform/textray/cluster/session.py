@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.request import getproxies
 
 import ray
 from ray._private import ray_constants
@@ -25,6 +26,7 @@ _TOKEN = secrets.token_hex(32)  # Ray reads its token once in a process's life
 _EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback, and look for no outer address
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_enable_metrics_collection": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
@@ -71,10 +73,12 @@ def _embedded() -> Iterator[None]:
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     own_home = {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
     real_home = {"HOME": str(Path.home())}
+    # Some of Ray's parts would call one another through the user's proxy.
+    direct = f"127.0.0.1,localhost,{getproxies().get('no', '')}".rstrip(",")
 
     was_open, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     try:
-        with _environment({"RAY_AUTH_TOKEN": _TOKEN, **_EMBEDDED}):
+        with _environment({**_EMBEDDED, "RAY_AUTH_TOKEN": _TOKEN, "no_proxy": direct}):
             try:
                 with _environment(own_home):
                     ray.init(

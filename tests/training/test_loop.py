@@ -90,6 +90,14 @@ def test_class_weights_move_the_decision(train):
         assert last.metrics.classes["bad"].recall == recall
 
 
+def test_an_overflow_in_one_gradient_spoils_no_weight():
+    net = seasoned(config("charcnn", **TINY))
+    learner = Learner("charcnn", net, Schedule.of(Recipe(), 8), np.ones(3), torch.float16)
+    net.convs[2].weight.register_hook(lambda gradient: gradient * math.nan)
+    learner.step(examples(reviews(8), config("charcnn")), 0)
+    assert all(weight.isfinite().all() for weight in net.parameters())
+
+
 def test_the_same_seed_gives_the_same_model(train, tmp_path):
     def weights(seed):
         train(config("charcnn", **TINY), reviews(100), epochs=1, seed=seed)

@@ -19,9 +19,9 @@ from textray.cluster import session
 from textray.console import say
 from textray.settings import home
 
-LIBRARIES = ("mlflow", "pandas", "ray", "torch")
-TRAIN_ROWS, TEST_ROWS = 2500, 250  # at most, of each library
-SETTINGS = {"model": "vdcnn", "width": 0.25, "length": 160, "epochs": 10}
+LIBRARIES = ("matplotlib", "pandas", "ray", "sklearn", "sqlalchemy")  # all come with textray
+TRAIN_ROWS, TEST_ROWS = 2000, 200  # at most, of each library
+SETTINGS = {"model": "vdcnn", "width": 0.25, "length": 200, "epochs": 10}
 NAME = "demo"
 
 
@@ -75,5 +75,5 @@ def _paragraphs(library: str) -> Iterator[str]:
         for docstring in re.findall(r'"""(.*?)"""', path.read_text("utf-8", "replace"), re.DOTALL):
             for paragraph in re.split(r"\n\s*\n", docstring):
                 text = " ".join(paragraph.split())
-                if 60 <= len(text) <= 400 and text[0].isupper() and not re.search(">>>|---", text):
+                if 90 <= len(text) <= 400 and text[0].isupper() and not re.search(">>>|---", text):
                     yield text

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from textray.corpus import labels
 from textray.corpus.files import Batch
 from textray.corpus.sources import Source, as_text
+from textray.errors import TextrayError
 from textray.text.normalise import FIELDS, missing_text, normalise
 
 # Chunks start small, so that a short file reaches every worker, and double up to a size
@@ -80,7 +81,11 @@ def _records(source: Source) -> Iterator[pa.RecordBatch]:
     names = list(filter(None, (*source.text, source.label, *(name for name, _ in source.keep))))
     row = 0
     for batch in source.table.batches(names):
-        yield _standardise(source, names, batch, row)
+        try:
+            records = _standardise(source, names, batch, row)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise TextrayError(f"{source.name} has a column that is not text: {error}") from error
+        yield records
         row += len(batch.errors)
 
 

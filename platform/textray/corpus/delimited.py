@@ -39,17 +39,11 @@ class Delimited:
         if not samples:
             return cls(file)
 
-        width = _usual_width(samples[0])[0]
-        full = [r for r in samples[0] if len(r.cells) == width and sum(map(bool, r.cells)) > 1]
-        numbered = [row for row in full if (tidy(row.cells[0]) or "").isdecimal()]
-        if (
-            width in ZHANG_NAMES
-            and full
-            and numbered[:1] == full[:1]
-            and len(numbered) > len(samples[0]) / 2
-        ):
-            names = ("label", *ZHANG_NAMES[width])
-            return cls(file, names, full[0].delimiter, full[0].start, True)._check_quotes(lines)
+        full = _full_rows(samples[0])
+        if full and _is_zhang(full, len(samples[0])):
+            names = ("label", *ZHANG_NAMES[len(full[0].cells)])
+            table = cls(file, names, full[0].delimiter, full[0].start, headerless=True)
+            return table._check_quotes(lines)
 
         naming = [
             row
@@ -139,6 +133,18 @@ def _usual_width(rows: list[_Row]) -> tuple[int, float]:
     widths = Counter(len(row.cells) for row in reversed(rows) if len(row.cells) > 1)
     width, count = widths.most_common(1)[0] if widths else (1, 0)
     return width, count / len(rows)
+
+
+def _full_rows(rows: list[_Row]) -> list[_Row]:
+    """The rows of the table itself, without the titles above it."""
+    width = _usual_width(rows)[0]
+    return [row for row in rows if len(row.cells) == width and sum(map(bool, row.cells)) > 1]
+
+
+def _is_zhang(full: list[_Row], sampled: int) -> bool:
+    """The first row, like most others, starts with a class number."""
+    numbered = [(tidy(row.cells[0]) or "").isdecimal() for row in full]
+    return len(full[0].cells) in ZHANG_NAMES and numbered[0] and sum(numbered) > sampled / 2
 
 
 def _names_a_text(row: _Row, rows: list[_Row], text_names: Collection[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from typing import get_args
 
 import torch
 
@@ -12,6 +13,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def choose(device: Device) -> torch.device:
+    require(device in get_args(Device), f"device must be auto, cpu or gpu, not {device!r}.")
     has_gpu = device != "cpu" and torch.cuda.is_available()
     require(has_gpu or device != "gpu", "PyTorch sees no GPU here. Use --device cpu.")
     return torch.device("cuda" if has_gpu else "cpu")

@@ -49,4 +49,5 @@ def _dense(x: Packed, layer: nn.Linear) -> Tensor:
     near, far = layer.weight.split([live * maps, (length - live) * maps], dim=1)
     padding = x.take(x.layout.locate(np.array(-1), np.arange(live, length))).flatten()
     texts = x.padded(np.arange(live)).transpose(1, 2).flatten(1)
-    return (near @ texts.T).T + (far @ padding + layer.bias)
+    # With the weights on the left, their gradient comes out in their own layout.
+    return (near @ texts.T).T.contiguous() + (far @ padding + layer.bias)

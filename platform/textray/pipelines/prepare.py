@@ -50,7 +50,7 @@ def plan(
     require(pool, "--test names the training data itself. Leave it out, or name other files.")
 
     first, more = pool[0], f" and {len(pool) - 1} more" * (len(pool) > 1)
-    say(f"Reading {first.name}{more}: text {list(first.text)}, label {first.label!r}")
+    say(f"Reading {first.name}{more}. Text: {' + '.join(first.text)}. Label: {first.label}.")
     _peek(pool)
     return pool, test
 

@@ -53,7 +53,7 @@ def score(job: ScoreJob) -> Scores:
     sources = models.inputs(model, job.data, job.reading, labelled=False, outside=output.folder)
     sources = keeping(sources, job.keep)
     output.check(sources)
-    say(f"Scoring text {list(sources[0].text)} with {uri}")
+    say(f"Scoring with {uri}. Text: {' + '.join(sources[0].text)}.")
 
     write_part = partial(_write_part, folder=output.folder)
     with session.connected(job.hardware.address), output.claimed():

@@ -166,10 +166,8 @@ def _describe(run: Run, job: TrainJob, task: Task, corpus: Prepared, budget: Bud
     run.describe(params, tags=asdict(budget))
     run.attach("corpus.json", asdict(corpus.manifest))
     shape = ", ".join(f"{key} {value}" for key, value in task.config.shape.items())
-    say(
-        f"Training {job.model} ({shape}, length {encoder.length}) on {budget}: "
-        f"{schedule.steps:,} steps of {schedule.batch_size} rows"
-    )
+    say(f"Model: {job.model}, {shape}, length {encoder.length}.")
+    say(f"Training on {budget}: {schedule.steps:,} steps of {schedule.batch_size} rows.")
 
 
 def _fit(task: Task, budget: Budget, run: Run, folder: Path) -> Validated:

@@ -17,6 +17,7 @@ from textray.tracking import store
 from textray.tracking.pyfunc import DATA_PATH
 
 CHAMPION = "champion"
+NAME = re.compile(r"\w[\w.-]{0,199}")  # safe in a URI and in MLflow's search filters
 FAMILY_TAG, ACCURACY_TAG = "textray.family", "textray.validation_accuracy"
 
 
@@ -37,7 +38,7 @@ class Version:
 
 def check_name(name: str) -> None:
     require(
-        re.fullmatch(r"\w[\w.-]{0,199}", name),
+        NAME.fullmatch(name),
         f"{name!r} cannot name a model. Use letters, digits, '_', '-' and '.'.",
     )
 
@@ -133,7 +134,7 @@ def _models(client: MlflowClient) -> list[RegisteredModel]:
     while page.token:
         page = client.search_registered_models(page_token=page.token)
         models += page
-    return models
+    return [model for model in models if NAME.fullmatch(model.name)]
 
 
 def _search(client: MlflowClient, name: str) -> list[ModelVersion]:

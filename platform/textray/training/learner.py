@@ -67,7 +67,10 @@ class Learner:
         for optimiser in self.optimisers:
             self.scaler.unscale_(optimiser)
         if not self.schedule.paper:
-            nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
+            weights = list(self.network.parameters())
+            norm = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
+            # An fp16 overflow skips one optimiser's step, and must not spread NaN to the other's.
+            nn.utils.clip_grads_with_norm_(weights, MAX_GRADIENT_NORM, norm.nan_to_num(torch.inf))
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = self.schedule.rate(step) * group.get("scale", 1)

@@ -206,6 +206,14 @@ def test_folders_and_globs_take_each_data_file_once(file, tmp_path):
     assert found == ["b.csv", "a [1].csv"]
 
 
+def test_no_part_of_a_folder_vanishes(file, tmp_path):
+    file(gzip.compress(b"text,label\na,x\n") + gzip.compress(b"b,y\n"), "joined.csv.gz")
+    assert read(tmp_path) == [(["a"], "x"), (["b"], "y")]
+    file("", "more.csv.bz2")
+    with pytest.raises(TextrayError, match=r"more\.csv\.bz2 is in a format"):
+        read(tmp_path)
+
+
 def test_a_missing_file_gets_a_suggestion(file, tmp_path):
     file(CLEAN, "reviews.csv")
     with pytest.raises(TextrayError, match=r"No such file.*Did you mean 'reviews\.csv'"):

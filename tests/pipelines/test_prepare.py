@@ -63,6 +63,11 @@ def test_validation_is_capped_and_never_takes_an_old_training_row(tmp_path):
     assert not set(validation) & set(split(tmp_path / "old", "train"))
 
 
+def test_a_folders_test_file_is_not_trained_on(corpus, tmp_path):
+    found = textray.prepare(corpus, tmp_path)
+    assert (found.rows, found.splits["test"]) == (1200, 101)
+
+
 def test_the_hash_that_splits_is_fixed_for_good():
     assert partition.hashes(fields(["A"], ["b  C"])).tolist() == [
         [17118649555525116095, 17763202914146278698]

@@ -20,6 +20,7 @@ FORMATS = {
     ".json": "jsonl",
     ".parquet": "parquet",
 }
+UNREAD_DATA = (".bz2", ".xz", ".zst", ".zip", ".xlsx")
 MAX_RECORD = 16 * 2**20  # characters
 BATCH_ROWS = 512
 
@@ -113,12 +114,14 @@ def _expand(argument: str, outside: Path | None) -> list[Path]:
         return [path]
 
     matches = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    found = sorted(
-        file
-        for match in matches
-        for file in _walk(match)
-        if _format(file) and not (outside and file.resolve().is_relative_to(outside.resolve()))
-    )
+    walked = sorted(file for match in matches for file in _walk(match))
+    walked = [f for f in walked if not (outside and f.resolve().is_relative_to(outside.resolve()))]
+    for file in walked:  # passing over a README is right, but not over a part of the corpus
+        require(
+            file.suffix.lower() not in UNREAD_DATA,
+            f"{file} is in a format that textray does not read. Convert it, or move it away.",
+        )
+    found = list(filter(_format, walked))
     if not found:
         require(not path.is_dir(), f"{argument} holds no CSV, JSON lines or Parquet file.")
         beside = [p.name for p in path.parent.glob("*") if _format(p)][:10]

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -45,6 +46,10 @@ def plan(
         test = prepared.held_out()
     elif test_data:
         test = sources.plan(test_data, reading, pool[0].origin, outside=outside)
+    elif any(_is_named(source, "train") for source in pool):
+        test = [source for source in pool if _is_named(source, "test")]
+        if test:
+            say(f"Holding out {test[0].name} as the test set.")
     tested = {source.table.file.path.resolve() for source in test}
     pool = [source for source in pool if source.table.file.path.resolve() not in tested]
     require(pool, "--test names the training data itself. Leave it out, or name other files.")
@@ -53,6 +58,11 @@ def plan(
     say(f"Reading {first.name}{more}. Text: {' + '.join(first.text)}. Label: {first.label}.")
     _peek(pool)
     return pool, test
+
+
+def _is_named(source: Source, split: str) -> bool:
+    """Such as test.csv.gz, or test-00001.parquet."""
+    return bool(re.match(rf"{split}(\.|[-_]\d)", source.table.file.path.name, re.IGNORECASE))
 
 
 def _peek(pool: Sequence[Source]) -> None:

@@ -21,7 +21,7 @@ from textray.settings import home
 
 LIBRARIES = ("matplotlib", "pandas", "ray", "sklearn", "sqlalchemy")  # all come with textray
 TRAIN_ROWS, TEST_ROWS = 2000, 200  # at most, of each library
-SETTINGS = {"model": "vdcnn", "width": 0.25, "length": 200, "epochs": 10}
+SETTINGS = {"model": "vdcnn", "width": 0.25, "length": 200, "epochs": 8}
 NAME = "demo"
 
 
@@ -37,7 +37,7 @@ def run(verbose: bool) -> None:
     show.training(trained)
     show.scores(scored)
     rows = [
-        (textwrap.shorten(r["text"], 80), r["label"], r["prediction"], f"{r['confidence']:.2f}")
+        (textwrap.shorten(r["text"], 72), r["label"], r["prediction"], f"{r['confidence']:.2f}")
         for r in pq.read_table(out).slice(0, 6).to_pylist()
     ]
     show.table(["paragraph", "from", "predicted", ">confidence"], rows)

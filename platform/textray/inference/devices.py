@@ -38,6 +38,7 @@ def dedicate_process(threads: int) -> None:
     glibc hands large freed blocks back to the kernel, so every batch would fault its activations
     in again, page by page. Here it keeps them.
     """
+    torch.set_flush_denormal(True)  # a dead unit's momentum decays into these slow numbers
     torch.set_num_threads(threads)
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

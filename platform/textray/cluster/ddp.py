@@ -83,7 +83,7 @@ def _interruptible() -> Iterator[None]:
 class _LocalTrainer(TorchTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         """Leave out the cleaner, a process that polls a dashboard which embedded Ray lacks."""
-        callbacks = super()._create_default_callbacks()
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]  # mypy sees Train v1
         return [c for c in callbacks if type(c).__name__ != "PlacementGroupCleanerCallback"]
 
 

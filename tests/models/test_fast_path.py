@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from samples import config, fields, random_ids, reviews, seasoned
 from textray import models
 from textray.inference.engine import Engine
+from textray.text.ragged import Ragged
 
 CPU = torch.device("cpu")
 CHARCNNS = [("charcnn", {"size": size}) for size in ("small", "large")]
@@ -98,6 +99,8 @@ def test_scoring_agrees_at_the_papers_full_size(family, shape):
 @given(data=st.data())
 def test_training_gives_the_same_logits_gradients_and_statistics(family, shape, data):
     net, ids = draw_case(data, family, shape)
+    # Batch norm over nothing but padding divides rounding errors by a variance of almost 0.
+    ids = Ragged.concatenate([ids, random_ids([40], 69)])
     twin = copy.deepcopy(net.train())
     logits = []
     for forward in (lambda: plain(net, ids), lambda: models.family(family).fast(twin)(ids)):

@@ -36,7 +36,10 @@ def draw_case(data, family, shape):
     rows = st.sampled_from([0, 1, length - 1, length]) | st.integers(0, length)
     seed = data.draw(st.integers(0, 1000))
     ids = random_ids(data.draw(st.lists(rows, min_size=1, max_size=4)), 69, seed)
-    return seasoned(config(family, length, width=0.0625, **shape), seed).double(), ids
+    # With a handful of channels, whole frames die and tie. The plain kernels' rounding then
+    # decides which of them survive a k-max halving.
+    width = 0.25 if shape.get("pooling") == "kmax" else 0.0625
+    return seasoned(config(family, length, width=width, **shape), seed).double(), ids
 
 
 def plain(net, ids):

@@ -5,6 +5,7 @@ import platform
 from typing import get_args
 
 import torch
+import torch.distributed as dist
 
 from textray.errors import require
 from textray.settings import Device
@@ -17,6 +18,10 @@ def choose(device: Device) -> torch.device:
     has_gpu = device != "cpu" and torch.cuda.is_available()
     require(has_gpu or device != "gpu", "PyTorch sees no GPU here. Use --device cpu.")
     return torch.device("cuda" if has_gpu else "cpu")
+
+
+def rank_and_workers() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 
 def has_bf16(device: torch.device) -> bool:

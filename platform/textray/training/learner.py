@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from textray import models
 from textray.corpus.ids import Examples
+from textray.inference.devices import rank_and_workers
 from textray.training import optimisers
 from textray.training.schedule import Schedule
 
@@ -27,9 +28,7 @@ class Learner:
         half: torch.dtype | None = None,
     ) -> None:
         self.network, self.schedule, self.half = network, schedule, half
-        self.rank, self.workers = (
-            (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-        )
+        self.rank, self.workers = rank_and_workers()
         weight = next(network.parameters())
         self.device = weight.device
         self.class_weights = torch.tensor(class_weights, dtype=weight.dtype)

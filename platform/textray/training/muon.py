@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from textray.inference.devices import has_bf16
+from textray.inference.devices import has_bf16, rank_and_workers
 
 MOMENTUM = 0.95
 NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
@@ -28,9 +28,7 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         """Workers hold the same gradients, so each works out some updates and sends them round."""
         [group] = self.param_groups
-        rank, workers = (
-            (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-        )
+        rank, workers = rank_and_workers()
         updates = [
             self._update(kernel) if i % workers == rank else torch.empty_like(kernel)
             for i, kernel in enumerate(group["params"])

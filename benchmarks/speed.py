@@ -22,7 +22,7 @@ import torch.nn.functional as F
 from textray import models
 from textray.corpus import chunks, sources
 from textray.corpus.ids import Examples
-from textray.corpus.sources import Origin
+from textray.corpus.origin import Origin
 from textray.inference import devices, network
 from textray.inference.classifier import Classifier
 from textray.inference.config import ModelConfig

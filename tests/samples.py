@@ -14,7 +14,7 @@ import torch
 from textray import models
 from textray.corpus import chunks, sources
 from textray.corpus.ids import Examples, IdShard
-from textray.corpus.sources import Origin
+from textray.corpus.origin import Origin
 from textray.inference import network
 from textray.inference.config import ModelConfig
 from textray.settings import Reading

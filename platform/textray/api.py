@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
-from textray.jobs import EvaluateJob, PredictJob, PrepareJob, ScoreJob, TrainJob
+from textray.jobs import EvaluateJob, InspectJob, PredictJob, PrepareJob, ScoreJob, TrainJob
 from textray.schema import parse
 from textray.settings import Device
 
 if TYPE_CHECKING:
     from textray.corpus.prepared import Manifest
+    from textray.corpus.survey import Survey
     from textray.inference.classifier import Classifier, Prediction
     from textray.pipelines.score import Scores
     from textray.pipelines.train import Training
@@ -22,6 +23,14 @@ if TYPE_CHECKING:
 
 Location = str | PathLike[str]
 Data = Location | Sequence[Location]
+
+
+def inspect(data: Data, **options: Any) -> Survey:
+    """Find what would be read: formats, columns, labels, lengths, duplicates and rejects."""
+    job = parse(InspectJob, {"data": data, **options})
+    from textray.pipelines.inspect import inspect
+
+    return inspect(job)
 
 
 def prepare(data: Data, out: Location, **options: Any) -> Manifest:

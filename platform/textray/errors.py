@@ -1,11 +1,20 @@
 """The one exception that a user is meant to read."""
 
 import difflib
-from collections.abc import Iterable
+import importlib.util
+from collections.abc import Callable, Iterable
 
 
 class TextrayError(Exception):
     """A mistake that the user can fix. The message names the cause and the fix."""
+
+
+# What to do about one bad file among others.
+OnFailure = Callable[[TextrayError], None]
+
+
+def fail(failure: TextrayError) -> None:
+    raise failure
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -19,3 +28,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise TextrayError(message)
+
+
+def require_extra(extra: str, feature: str, *modules: str) -> None:
+    require(
+        all(map(importlib.util.find_spec, modules)),
+        f"{feature} needs the {extra} extra. In textray's folder, run: pip install '.[{extra}]'",
+    )

@@ -8,6 +8,17 @@ from textray.settings import Device, Hardware, Precision, Quantizing, Reading, R
 
 
 @dataclass(frozen=True, kw_only=True)
+class InspectJob:
+    data: tuple[str, ...]
+    sample: int = 1_000_000  # the most records to read
+    reading: Reading = field(default_factory=Reading)
+    quantizing: Quantizing = field(default_factory=Quantizing)
+
+    def __post_init__(self) -> None:
+        require(self.sample > 0, "sample is a number of records, and must be above 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class PrepareJob:
     data: tuple[str, ...]
     out: str

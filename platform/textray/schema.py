@@ -13,11 +13,12 @@ import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from textray.errors import TextrayError, require, suggest
-from textray.jobs import EvaluateJob, PredictJob, PrepareJob, ScoreJob, TrainJob
+from textray.jobs import EvaluateJob, InspectJob, PredictJob, PrepareJob, ScoreJob, TrainJob
 
 J = TypeVar("J")
 
 JOBS: dict[str, type] = {
+    "inspect": InspectJob,
     "prepare": PrepareJob,
     "train": TrainJob,
     "evaluate": EvaluateJob,

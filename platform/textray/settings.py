@@ -9,8 +9,9 @@ from typing import Literal
 from textray.errors import require
 
 Device = Literal["auto", "cpu", "gpu"]
-EncoderKind = Literal["auto", "paper", "learned", "bytes"]
+EncoderKind = Literal["auto", "paper", "learned", "bytes", "pinyin"]
 Precision = Literal["fp32", "bf16"]
+TaskKind = Literal["full", "polarity"]
 
 
 def home() -> Path:
@@ -21,21 +22,39 @@ def home() -> Path:
 class Reading:
     text: tuple[str, ...] = ()
     label: str | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    task: TaskKind | None = None
 
 
 @dataclass(frozen=True)
 class Splitting:
+    """Which rows of a corpus are used, and for what."""
+
     validation_rows: int = 20_000
+    min_length: int | None = None  # characters
+    max_length: int | None = None
+    train_per_class: int | None = None
+    test_per_class: int | None = None
+    max_errors: float = 0.1  # the share of a file's records that may be malformed
 
     def __post_init__(self) -> None:
-        _require_positive(self, "validation_rows")
+        _require_positive(
+            self, "validation_rows", "min_length", "max_length", "train_per_class", "test_per_class"
+        )
+        require(
+            (self.min_length or 0) <= (self.max_length or math.inf),
+            "min_length cannot be above max_length.",
+        )
+        require(0 <= self.max_errors <= 1, "max_errors is a share: use 0 to 1, such as 0.1.")
 
 
 @dataclass(frozen=True)
 class Quantizing:
     encoder: EncoderKind = "auto"
     length: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "length")
 
 
 @dataclass(frozen=True)
@@ -47,6 +66,7 @@ class Recipe:
     lr: float | None = None
     weight_decay: float | None = None
     noise: float | None = None  # the share of characters hidden in training
+    thesaurus: str | None = None  # a MyThes file, from which to swap words in training
     class_weights: Literal["balanced"] | dict[str, float] | None = None
     validate_every: int | None = None  # steps
     patience: int | None = None  # validations

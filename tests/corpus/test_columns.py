@@ -3,7 +3,7 @@ import pytest
 from samples import write_csv
 from textray import TextrayError
 from textray.corpus import labels, sources
-from textray.corpus.sources import Origin
+from textray.corpus.origin import Origin
 from textray.settings import Reading
 
 

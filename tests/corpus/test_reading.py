@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from samples import fields, read, reviews, write_csv
 from textray import TextrayError
 from textray.corpus import chunks, files, sources
-from textray.corpus.sources import Origin
+from textray.corpus.origin import Origin
 from textray.settings import Reading
 
 CLEAN = 'text,label\n"Good, ""really"" good",5\n"two\nlines é",1\nNA,5\n007,1\n'

@@ -12,7 +12,7 @@ import pytest
 import textray
 from samples import TINY, config, saved_model
 from textray import TextrayError
-from textray.corpus.sources import Origin
+from textray.corpus.origin import Origin
 from textray.tracking import registry, runs, store
 
 

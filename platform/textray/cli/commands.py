@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
-from textray.cli import flags, show
+from textray.cli import flags, show, survey
 from textray.cli.chatter import diverted
 from textray.errors import TextrayError, require
 
@@ -31,7 +31,10 @@ def _execute(command: str, options: dict[str, Any]) -> None:
         job = schema.flatten({**given, "set": schema.assignments(options.get("set") or [])})
         schema.parse(schema.JOBS[command], job)  # a missing argument is the user's mistake
         result = getattr(api, command)(**job)
-    show.result(command, result, job, as_json)
+    if command == "inspect" and not as_json:
+        survey.survey(result)
+    else:
+        show.result(command, result, job, as_json)
 
 
 @app.command()
@@ -40,6 +43,23 @@ def demo(verbose: flags.Verbose = False) -> None:
     from textray.cli import demo
 
     demo.run(verbose)
+
+
+@app.command()
+def inspect(
+    context: Context,
+    data: flags.Data,
+    sample: Annotated[int, Option(metavar="N", help="The most records to read.")] = 1_000_000,
+    set: flags.Set = None,
+    text: flags.Text = None,
+    label: flags.Label = None,
+    task: flags.Task = None,
+    encoding: flags.Encoding = None,
+    json: flags.Json = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Show what would be read: columns, labels, lengths, duplicates and rejects."""
+    _execute("inspect", context.params)
 
 
 @app.command()
@@ -52,6 +72,7 @@ def prepare(
     set: flags.Set = None,
     text: flags.Text = None,
     label: flags.Label = None,
+    task: flags.Task = None,
     encoding: flags.Encoding = None,
     address: flags.Address = None,
     json: flags.Json = False,
@@ -73,6 +94,7 @@ def train(
     set: flags.Set = None,
     text: flags.Text = None,
     label: flags.Label = None,
+    task: flags.Task = None,
     encoding: flags.Encoding = None,
     workers: flags.Workers = None,
     device: flags.Device = None,
@@ -91,6 +113,7 @@ def evaluate(
     data: flags.Data,
     text: flags.Text = None,
     label: flags.Label = None,
+    task: flags.Task = None,
     encoding: flags.Encoding = None,
     workers: flags.Workers = None,
     device: flags.Device = None,

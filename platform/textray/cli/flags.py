@@ -7,7 +7,7 @@ from typer import Argument, Option
 READING, HARDWARE, OUTPUT = "Reading", "Hardware", "Output"
 
 Data = Annotated[
-    list[str], Argument(help="CSV, JSON lines or Parquet: files, folders or a prepared corpus.")
+    list[str], Argument(help="Files, folders, globs, a prepared corpus, or a name such as ag_news.")
 ]
 Model = Annotated[str, Argument(help="NAME, NAME@3, NAME@ALIAS, an MLflow URI or a folder.")]
 Out = Annotated[str, Option(metavar="DIR", help="A new or empty folder.")]
@@ -33,6 +33,14 @@ Label = Annotated[
 ]
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="UTF-8 by default.", rich_help_panel=READING)
+]
+Task = Annotated[
+    str | None,
+    Option(
+        metavar="full|polarity",
+        help="polarity sets 1-2 stars against 4-5, and drops 3.",
+        rich_help_panel=READING,
+    ),
 ]
 
 Workers = Annotated[

@@ -82,6 +82,8 @@ def scores(scored: Scores) -> None:
     line(f"Wrote {scored.rows:,} rows to {scored.out} in {duration(scored.seconds)}.")
     if scored.errors:
         line(f"Rows with an error in place of a prediction: {counted(scored.rejected)}")
+    if scored.star_titles:
+        line(f'Automatic titles such as "Five Stars", blanked: {scored.star_titles:,}')
 
 
 def predictions(texts: Iterable[str], predicted: Iterable[Prediction]) -> None:

@@ -18,7 +18,7 @@ from textray.cluster.resources import Budget
 from textray.corpus import chunks
 from textray.corpus.chunks import Chunk
 from textray.corpus.sources import Source
-from textray.errors import TextrayError
+from textray.errors import OnFailure, TextrayError, fail
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -34,7 +34,10 @@ def map_chunks(work: Callable[[Chunk], R], sources: Sequence[Source]) -> Iterato
 
 
 def map_chunks_in_actors(
-    start: Callable[[], Callable[[Chunk], R]], sources: Sequence[Source], budget: Budget
+    start: Callable[[], Callable[[Chunk], R]],
+    sources: Sequence[Source],
+    budget: Budget,
+    on_failure: OnFailure = fail,
 ) -> Iterator[R]:
     """Each actor calls `start` once, and the function that it returns on every chunk."""
     dataset = _map(
@@ -45,7 +48,7 @@ def map_chunks_in_actors(
         num_cpus=budget.threads,
         num_gpus=int(budget.device == "gpu"),
     )
-    return _results(dataset)
+    return _results(dataset, on_failure)
 
 
 def _chunks(sources: Sequence[Source], readers: int) -> Dataset:
@@ -69,7 +72,10 @@ class _Work:
 
     def run(self, block: pa.Table) -> Iterator[pa.Table]:
         for item in _items(block):
-            yield _block(item if isinstance(item, TextrayError) else self.work(item))
+            try:
+                yield _block(item if isinstance(item, TextrayError) else self.work(item))
+            except TextrayError as mistake:
+                yield _block(mistake)
 
 
 class _Actor(_Work):
@@ -94,12 +100,13 @@ def _map(dataset: Dataset, function: Any, **options: Any) -> Dataset:
     return dataset.map_batches(function, batch_size=None, batch_format="pyarrow", **options)
 
 
-def _results(dataset: Dataset) -> Iterator[Any]:
+def _results(dataset: Dataset, on_failure: OnFailure = fail) -> Iterator[Any]:
     for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for item in _items(block):
             if isinstance(item, TextrayError):
-                raise item
-            yield item
+                on_failure(item)
+            else:
+                yield item
 
 
 def _block(item: Any) -> pa.Table:

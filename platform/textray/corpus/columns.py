@@ -56,7 +56,7 @@ class Columns:
         self._check_is_name(bodies[0])
         return tuple(dict.fromkeys([*titles, *bodies]))
 
-    def label(self, text: Sequence[str]) -> str:
+    def label(self, text: Sequence[str], optional: bool = False) -> str | None:
         labels = [
             name for name in self._among(["label"]) or self._among(LABELS) if name not in text
         ]
@@ -65,9 +65,9 @@ class Columns:
             labels = [n for n, v in others.items() if v and len(set(v)) <= max(2, len(v) / 2)]
             for name in labels:
                 self._check_is_name(name, others[name])
-        if len(labels) != 1:
+        if len(labels) > 1 or not (labels or optional):
             raise self._error(_doubt(labels, "label"), "--label")
-        return labels[0]
+        return labels[0] if labels else None
 
     def _among(self, folded: Sequence[str]) -> list[str]:
         return [name for name in self.names if fold(name) in folded]

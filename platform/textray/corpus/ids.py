@@ -1,7 +1,7 @@
 """Id shards: quantized rows in Arrow files, which a training worker maps into memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +13,7 @@ from textray.corpus.prepared import read_shard
 from textray.stored import atomically
 from textray.text.encoder import Encoder
 from textray.text.ragged import Ragged
+from textray.text.thesaurus import Thesaurus
 
 ENCODE_ROWS = 4096  # the encoder's work space is 8 bytes and more for each character
 
@@ -42,6 +43,7 @@ class Examples:
 class IdShard:
     path: Path
     class_rows: np.ndarray
+    texts: Path | None = None  # the text shard that has the same rows
 
     @property
     def rows(self) -> int:
@@ -62,7 +64,24 @@ class IdShard:
 
 def quantize(shard: Path, encoder: Encoder, classes: Sequence[str], folder: Path) -> IdShard:
     records = read_shard(shard)
-    starts = range(0, len(records), ENCODE_ROWS)
-    ids = Ragged.concatenate([encoder(records["fields"].slice(i, ENCODE_ROWS)) for i in starts])
+    ids = Ragged.concatenate([encoder(texts) for texts in _slices(records["fields"])])
     labels = pc.index_in(records["label"], pa.array(classes)).to_numpy()
-    return IdShard.write(folder / f"{shard.stem}.arrow", Examples(ids, labels), len(classes))
+    written = IdShard.write(folder / f"{shard.stem}.arrow", Examples(ids, labels), len(classes))
+    return replace(written, texts=shard)
+
+
+@dataclass(frozen=True)
+class Augmenter:
+    thesaurus: Thesaurus
+    encoder: Encoder
+
+    def load(self, shard: IdShard, rng: np.random.Generator) -> Examples:
+        """The shard's rows, quantized anew with some of their words swapped."""
+        assert shard.texts
+        slices = _slices(read_shard(shard.texts)["fields"])
+        ids = [self.encoder(self.thesaurus.vary(texts, rng)) for texts in slices]
+        return replace(shard.load(), ids=Ragged.concatenate(ids))
+
+
+def _slices(fields: pa.LargeListArray) -> list[pa.LargeListArray]:
+    return [fields.slice(i, ENCODE_ROWS) for i in range(0, len(fields), ENCODE_ROWS)]

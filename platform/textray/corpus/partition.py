@@ -1,77 +1,25 @@
-"""De-duplication, split and shuffle, by one hash partition on disk.
+"""The second half of the hash partition: a range of hashes becomes one shard of each split.
 
-Each chunk is spilled in the order of its texts' hashes. A shard is one range of hashes, gathered
-from every spill: so it holds all copies of its texts, and is an even sample of the whole corpus
-however the input was sorted. Memory is one chunk or one shard.
+All copies of a text meet in one range, so de-duplication, sampling and the split look no further.
 """
 
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from textray.corpus import labels
-from textray.corpus.chunks import Chunk
+from textray.corpus import labels, spills
+from textray.errors import require
 from textray.stored import atomically
-from textray.text.normalise import join
 
 SHARD_BYTES = 64 * 2**20
-HASHES = 2**64
-VALIDATION_BELOW = HASHES // 10
-
-
-def hashes(fields: pa.LargeListArray) -> np.ndarray:
-    """Two 64-bit hashes of each text, blind to case and spacing: its `place` and its `lot`.
-
-    Stored models rely on the lot to know their validation rows, so this may never change.
-    """
-    texts = join(fields).cast(pa.large_binary()).to_pylist()
-    digests = (hashlib.blake2b(b" ".join(t.split()), digest_size=16).digest() for t in texts)
-    return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
-
-
-@dataclass(frozen=True)
-class Spill:
-    path: Path
-    source: str
-    labels: Counter[str]
-    rejected: Counter[str]
-    size: int
-    lots: np.ndarray  # those low enough for validation
-
-
-def spill(chunk: Chunk, folder: Path) -> Spill:
-    """Write a chunk's usable records in order of place, and its rejects beside them."""
-    usable = chunk.usable.select(["source", "row", "fields", "label"])
-    place, lot = hashes(usable["fields"]).T
-    usable = usable.append_column("place", pa.array(place)).append_column("lot", pa.array(lot))
-    path = folder / f"{chunk.name}.arrow"
-    with atomically(path) as draft, pa.ipc.new_file(draft, usable.schema) as writer:
-        writer.write(usable.take(np.argsort(place, kind="stable")))
-
-    if rejected := chunk.counts("error"):
-        rejects = chunk.records.filter(chunk.records["error"].is_valid())
-        pq.write_table(pa.table(rejects).select(["source", "row", "error"]), _rejects(path))
-    size = usable["fields"].nbytes + 32 * len(usable)
-    low = lot[lot < VALIDATION_BELOW]
-    return Spill(path, chunk.source, chunk.counts("label"), rejected, size, low)
-
-
-def save_rejects(spills: Sequence[Path], path: Path) -> None:
-    if parts := [part for part in map(_rejects, spills) if part.exists()]:
-        with pq.ParquetWriter(path, pq.read_schema(parts[0]), compression="zstd") as writer:
-            for part in parts:
-                with pq.ParquetFile(part) as rejects:
-                    writer.write_table(rejects.read())
-
-
-def _rejects(spill: Path) -> Path:
-    return spill.with_suffix(".rejects")
+STORED = ["source", "row", "fields", "label"]
 
 
 @dataclass(frozen=True)
@@ -82,62 +30,128 @@ class Partition:
     last_validation_lot: int
     shards: int
     out: Path
+    quotas: dict[str, np.ndarray] = field(
+        default_factory=dict
+    )  # of a sampled split: [shard, class]
 
 
 @dataclass(frozen=True)
 class Shard:
     number: int
-    rows: dict[str, int]  # by split
-    duplicates: int
-    in_test: int
+    class_rows: dict[str, np.ndarray]  # by split
+    dropped: Counter[str]
     digest: bytes
+
+    def rows(self, split: str) -> int:
+        return int(self.class_rows[split].sum())
+
+
+def count_shard(number: int, partition: Partition) -> Shard:
+    """What `write_shard` would write, without reading any text."""
+    return _describe(number, *_divide(number, partition, spills.KEYS), partition.classes)
 
 
 def write_shard(number: int, partition: Partition) -> Shard:
-    pool = _gather(partition.spills, number, partition)
-    distinct = pool.take(_first_copies(pool))
-    splits, unseen = {}, distinct
-    if partition.test_spills:
-        splits["test"] = _gather(partition.test_spills, number, partition)
-        unseen = distinct.filter(~np.isin(distinct["place"], splits["test"]["place"]))
-    held_out = unseen["lot"].to_numpy() <= partition.last_validation_lot
-    splits = {"train": unseen.filter(~held_out), "validation": unseen.filter(held_out), **splits}
-
-    digest = hashlib.sha256()
+    splits, dropped = _divide(number, partition, [*STORED, "place", "lot"])
     for split, rows in splits.items():
-        digest.update(rows["place"].to_numpy().tobytes())
-        digest.update("\n".join([split, *rows["label"].to_pylist()]).encode())
         if len(rows):
             with atomically(partition.out / shard_name(split, number)) as draft:
-                pq.write_table(rows.drop(["place", "lot"]), draft, compression="zstd")
-    sizes = {split: len(rows) for split, rows in splits.items()}
-    dropped = len(pool) - len(distinct), len(distinct) - len(unseen)
-    return Shard(number, sizes, *dropped, digest.digest())
+                pq.write_table(
+                    rows.select(STORED),
+                    draft,
+                    compression="zstd",
+                    use_dictionary=["source", "label"],
+                    write_statistics=False,
+                )
+    return _describe(number, splits, dropped, partition.classes)
 
 
 def shard_name(split: str, number: int) -> str:
     return f"{split}-{number:05}.parquet"
 
 
-def _gather(spills: Sequence[Path], shard: int, partition: Partition) -> pa.Table:
-    """The records whose place falls in this shard, in input order."""
-    first = np.uint64(HASHES * shard // partition.shards)
-    last = np.uint64(HASHES * (shard + 1) // partition.shards - 1)
-    pieces = []
-    for path in spills:
-        with pa.memory_map(str(path)) as mapped:
-            records = pa.ipc.open_file(mapped).get_batch(0)
-            places = records["place"].to_numpy()
-            mine = np.arange(places.searchsorted(first), places.searchsorted(last, "right"))
-            pieces.append(records.take(mine))
-    records = pa.concat_batches(pieces)
-    label = labels.relabel(records["label"], labels.spelt_as(partition.classes))
-    return pa.table(records.drop_columns("label").append_column("label", label))
+def with_quota(
+    partition: Partition, counted: Sequence[Shard], split: str, wanted: int
+) -> Partition:
+    """Draw so many rows of each class for a split, from those that would be trained on."""
+    spare, validation = (
+        np.array([shard.class_rows[name] for shard in counted]) for name in ("train", "validation")
+    )
+    fewest, rarest = min(zip(spare.sum(axis=0), partition.classes, strict=True))
+    require(
+        wanted <= fewest,
+        f"{split}_per_class is {wanted:,}, but class {rarest!r} has {fewest:,} distinct rows left "
+        "beside those held out. Ask for fewer.",
+    )
+    quotas = {split: apportion(spare, wanted)}
+    if split == "train":  # the best checkpoint is chosen on the mix that is trained on
+        quotas["validation"] = apportion(validation, max(validation.sum(axis=0).min(), 1))
+    return replace(partition, quotas=partition.quotas | quotas)
 
 
-def _first_copies(records: pa.Table) -> pa.Array:
-    """The index of the first record of each text and label, in order of place."""
-    keys = records.select(["place", "lot", "label"])
-    indexed = keys.append_column("index", pa.array(np.arange(len(keys))))
-    firsts = indexed.group_by(keys.column_names).aggregate([("index", "min")])
-    return firsts.sort_by([("place", "ascending"), ("label", "ascending")])["index_min"]
+def apportion(available: np.ndarray, wanted: int) -> np.ndarray:
+    """Spread `wanted` rows of each class over the shards, as they have rows of it to give."""
+    total = available.sum(axis=0)
+    reached = available.cumsum(axis=0) * np.minimum(wanted, total) // total.clip(min=1)
+    return np.diff(reached, axis=0, prepend=0)
+
+
+def _divide(
+    number: int, partition: Partition, columns: Sequence[str]
+) -> tuple[dict[str, pa.Table], Counter[str]]:
+    def gather(paths: Sequence[Path]) -> pa.Table:
+        records = spills.gather(paths, number, partition.shards, columns)
+        label = labels.relabel(records["label"], labels.spelt_as(partition.classes))
+        return pa.table(records.drop_columns("label").append_column("label", label))
+
+    def sample(split: str, rows: np.ndarray) -> np.ndarray:
+        if split not in partition.quotas:
+            return rows
+        return rows[_highest_lots(lot[rows], class_of[rows], partition.quotas[split][number])]
+
+    pool = gather(partition.spills)
+    place, lot = pool["place"].to_numpy(), pool["lot"].to_numpy()
+    class_of, held_out = _class_of(pool, partition.classes), lot <= partition.last_validation_lot
+    distinct = spills.first_copies(pool)
+
+    splits, unseen, drawn = {}, distinct, 0
+    if partition.test_spills:
+        splits["test"] = gather(partition.test_spills)
+    elif "test" in partition.quotas:
+        splits["test"] = pool.take(sample("test", distinct[~held_out[distinct]]))
+        drawn = len(splits["test"])
+    if splits:
+        unseen = distinct[~np.isin(place[distinct], splits["test"]["place"])]
+    train = sample("train", unseen[~held_out[unseen]])
+    validation = sample("validation", unseen[held_out[unseen]])
+
+    dropped = Counter(
+        duplicates=len(pool) - len(distinct),
+        in_test=len(distinct) - len(unseen) - drawn,
+        unsampled=len(unseen) - len(train) - len(validation),
+    )
+    return {"train": pool.take(train), "validation": pool.take(validation), **splits}, dropped
+
+
+def _highest_lots(lots: np.ndarray, classes: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+    """A mask of each class's quota. A lot says nothing about a place, so the order stays mixed."""
+    order = np.lexsort((~lots, classes))
+    rank = np.empty(len(order), np.int64)
+    rank[order] = np.arange(len(order)) - classes[order].searchsorted(classes[order])
+    return rank < quotas[classes]
+
+
+def _class_of(rows: pa.Table, classes: Sequence[str]) -> np.ndarray:
+    """A label that only the test set has gets the number after the last."""
+    return pc.index_in(rows["label"], pa.array(classes)).fill_null(len(classes)).to_numpy()
+
+
+def _describe(
+    number: int, splits: dict[str, pa.Table], dropped: Counter[str], classes: Sequence[str]
+) -> Shard:
+    digest, class_rows = hashlib.sha256(), {}
+    for split, rows in splits.items():
+        digest.update(rows["place"].to_numpy().tobytes())
+        digest.update("\n".join([split, *rows["label"].to_pylist()]).encode())
+        class_rows[split] = np.bincount(_class_of(rows, classes), minlength=len(classes))
+    return Shard(number, class_rows, dropped, digest.digest())

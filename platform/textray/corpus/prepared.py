@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textray.corpus.files import File
-from textray.corpus.parquet import Parquet
-from textray.corpus.sources import Origin, Source
+from textray.corpus.formats.parquet import Parquet
+from textray.corpus.origin import Origin
+from textray.corpus.sources import Source
 from textray.errors import require
 from textray.stored import read_document, write_document
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 REJECTS = "rejects.parquet"
 
@@ -32,13 +33,18 @@ class Manifest:
     sources: list[str]
     origin: Origin
     fingerprint: str
+    unsampled: int = 0  # rows that a balanced sample left over
+    star_titles: int = 0
 
     def summary(self) -> str:
         splits = ", ".join(f"{rows:,} {split}" for split, rows in self.splits.items())
         dropped = {"duplicates": self.duplicates, "also in the test set": self.in_test}
+        dropped |= {"outside the sample": self.unsampled}
         dropped |= {f"with {reason}": rows for reason, rows in self.rejected.items()}
         text = ", ".join(f"{rows:,} {why}" for why, rows in dropped.items() if rows)
         summary = f"{len(self.labels)} classes. Rows: {splits}. Dropped: {text or 'none'}."
+        if self.star_titles:
+            summary += f' Blanked {self.star_titles:,} automatic titles such as "Five Stars".'
         if rare := [repr(label) for label, rows in self.labels.items() if rows < 3]:
             summary += f" Labels with one or two rows, perhaps mistyped: {', '.join(rare[:10])}."
         return summary
@@ -70,10 +76,21 @@ class Prepared:
     def shards(self, split: str) -> list[Path]:
         return [self.folder / name for name in self.manifest.shards.get(split, [])]
 
+    def sources(self, split: str) -> list[Source]:
+        shards = (Parquet.probe(File(str(path), path)) for path in self.shards(split))
+        return [Source(shard, ("fields",), "label") for shard in shards]
+
     def held_out(self) -> list[Source]:
         """The test split, or without one the validation split, as input for a model."""
-        shards = self.shards("test") or self.shards("validation")
-        return [Source(Parquet.probe(File(str(p), p)), ("fields",), "label") for p in shards]
+        return self.sources("test") or self.sources("validation")
+
+    def sample(self, rows: int) -> pa.LargeListArray:
+        """The first training texts, which are an even sample of them all."""
+        texts: list[pa.Array] = []
+        for path in self.shards("train"):
+            if sum(map(len, texts)) < rows:
+                texts.append(read_shard(path)["fields"])
+        return pa.concat_arrays(texts)[:rows]
 
 
 def _is_prepared(folder: Path) -> bool:

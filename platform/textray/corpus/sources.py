@@ -1,38 +1,22 @@
 """The plan for reading: each input file with its format and the columns to take from it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from textray.corpus import files
+from textray.corpus import amazon, labels
 from textray.corpus.columns import BODIES, TITLES, Columns, fold
-from textray.corpus.delimited import Delimited
-from textray.corpus.files import File
-from textray.corpus.jsonlines import JsonLines
-from textray.corpus.parquet import Parquet
-from textray.errors import TextrayError, require
-from textray.settings import Reading
-
-Table = Delimited | JsonLines | Parquet
-
-
-@dataclass(frozen=True)
-class Origin:
-    """How a corpus was read. A model keeps it, so that later files are read the same way."""
-
-    text_columns: tuple[str, ...] = ()  # none if the file had no header
-    label_column: str | None = None
-    class_names: tuple[str, ...] = ()  # from classes.txt
-
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Self:
-        text, names = tuple(content["text_columns"]), tuple(content["class_names"])
-        return cls(text, content["label_column"], names)
+from textray.corpus.discovery import Search
+from textray.corpus.formats.documents import Documents
+from textray.corpus.formats.lines import Lines
+from textray.corpus.formats.table import Table
+from textray.corpus.origin import Origin
+from textray.errors import OnFailure, TextrayError, fail, require
+from textray.settings import Reading, TaskKind
 
 
 @dataclass(frozen=True)
@@ -41,6 +25,9 @@ class Source:
     text: tuple[str, ...]
     label: str | None = None
     class_names: tuple[str, ...] = ()
+    task: TaskKind = "full"
+    min_length: int | None = None
+    max_length: int | None = None
     keep: tuple[tuple[str, pa.Field], ...] = ()  # its column, and that column in the output
 
     @property
@@ -49,25 +36,61 @@ class Source:
 
     @property
     def origin(self) -> Origin:
-        if _is_zhang(self.table):
-            return Origin(class_names=self.class_names)
-        return Origin(self.text, self.label)
+        if self.table.headerless:
+            documents = isinstance(self.table, Documents)
+            return Origin((), None, self.class_names, self.task, documents)
+        return Origin(self.text, self.label, task=self.task)
 
 
 def plan(
     data: Sequence[str],
     reading: Reading,
     like: Origin | None = None,
-    labelled: bool = True,
+    labelled: bool | None = True,
     outside: Path | None = None,
+    on_failure: OnFailure = fail,
 ) -> list[Source]:
-    """Look at the start of every file, so that a wrong column is known before any work."""
-    like = like or Origin()
+    """Look at the start of every file, so that a wrong column is known before any work.
+
+    `like` is given for data to test or to score. With `labelled=None`, a label is optional.
+    """
+    splits, like = ["test"] if like else ["train", "test"], like or Origin()
     text_names = {fold(name) for name in (*reading.text, *like.text_columns, *BODIES, *TITLES)}
-    tables = [_probe(file, text_names) for file in files.find(data, reading.encoding, outside)]
-    sources = [_choose(table, reading, like, labelled) for table in tables if table.names]
+    failures: list[TextrayError] = []
+    search = Search(reading.encoding, text_names, splits, like.documents, outside, failures.append)
+
+    sources = []
+    for table in (tables := search.tables(data)):
+        try:
+            sources += [_choose(table, reading, like, labelled)] if table.names else []
+        except TextrayError as error:
+            failures.append(error)
+    for failure in failures:
+        (on_failure if sources else fail)(failure)
     require(sources, f"No usable rows: {tables[0].file.name} is empty.")
     return sources
+
+
+def hold_out(sources: Sequence[Source]) -> list[Source]:
+    """The files named as test data, if others are named as training data."""
+
+    def named(split: str) -> list[Source]:  # test.csv.gz, test-00001.parquet or cooking.test
+        pattern = re.compile(rf"{split}(\.|[-_]\d|$)|.*\.{split}(\.(gz|bz2|xz|zst))?$", re.I)
+        return [source for source in sources if pattern.match(Path(source.name).name)]
+
+    return named("test") if named("train") else []
+
+
+def without(sources: Sequence[Source], others: Sequence[Source]) -> list[Source]:
+    taken = {source.table.identity for source in others}
+    return [source for source in sources if source.table.identity not in taken]
+
+
+def check_labels(source: Source, found: Collection[str], classes: Sequence[str]) -> None:
+    """Whether a model of these classes can be measured on a file with these labels."""
+    labels.check_overlap(found, classes, source.name)
+    if source.task == "polarity":
+        amazon.check_polarity(found, source.name)
 
 
 def keeping(sources: Sequence[Source], names: Sequence[str]) -> list[Source]:
@@ -81,7 +104,7 @@ def keeping(sources: Sequence[Source], names: Sequence[str]) -> list[Source]:
 
     fields = []
     for name, own in wanted.items():
-        types = {_type(s.table, column) for s, column in zip(sources, own, strict=True) if column}
+        types = {s.table.type(column) for s, column in zip(sources, own, strict=True) if column}
         fields.append(pa.field(name, types.pop() if len(types) == 1 else pa.string()))
     return [
         replace(s, keep=tuple((own[i], f) for own, f in zip(wanted.values(), fields, strict=True)))
@@ -89,62 +112,56 @@ def keeping(sources: Sequence[Source], names: Sequence[str]) -> list[Source]:
     ]
 
 
-def as_text(column: pa.Array) -> pa.Array:
-    if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
-    return column.cast(pa.string())
-
-
-def _probe(file: File, text_names: set[str]) -> Table:
-    if file.format == "parquet":
-        return Parquet.probe(file)
-    return JsonLines.probe(file) if file.format == "jsonl" else Delimited.probe(file, text_names)
-
-
-def _choose(table: Table, reading: Reading, like: Origin, labelled: bool) -> Source:
-    columns, zhang = _columns(table), _is_zhang(table)
+def _choose(table: Table, reading: Reading, like: Origin, labelled: bool | None) -> Source:
+    columns = _columns(table)
+    own = table.names if table.headerless else amazon.columns(table.names)  # label, then texts
     label = None
     if reading.label:
         label = columns.named(reading.label, "--label")
     elif like.label_column:
         label = columns.find(like.label_column)
 
-    if names := reading.text or (() if zhang else like.text_columns):
+    trained_on = () if table.headerless else like.text_columns
+    if own and not all(map(columns.find, trained_on)):
+        trained_on = ()  # each year's dump has other names for the same columns
+    if names := reading.text or trained_on:
         text = tuple(columns.named(name, "--text") for name in names)
     else:
-        text = table.names[1:] if zhang else columns.text(label)
+        text = own[1:] or columns.text(label)
 
-    label = (label or columns.label(text)) if labelled else None
+    if labelled is False or type(table) is Lines:
+        require(
+            not labelled,
+            f"{table.file.name} is plain text with no labels. For a table, give it a header and "
+            "name it .csv. For a folder per class, name the folder above the classes.",
+        )
+        label = None
+    elif own:
+        label = label or columns.find("label") or own[0]
+    else:
+        label = label or columns.label(text, optional=labelled is None)
+
     require(label not in text, f"{label!r} cannot be both --text and --label.")
     for name in filter(None, (*text, label)):
-        if pa.types.is_nested(kind := _type(table, name)):
+        if pa.types.is_nested(kind := table.type(name)):
             raise TextrayError(f"{table.file.name}: column {name!r} holds {kind}, not text.")
-    class_names = _class_names(table.file) if zhang and labelled else ()
-    return Source(table, text, label, class_names or like.class_names)
+    class_names = (table.class_names if label else ()) or like.class_names
+    return Source(table, text, label, class_names, reading.task or like.task)
 
 
 def _columns(table: Table) -> Columns:
     @cache
     def sample() -> dict[str, list[str]]:
-        names = [name for name in table.names if not pa.types.is_nested(_type(table, name))]
-        batch = next(table.batches(names), None)
+        names = [name for name in table.names if not pa.types.is_nested(table.type(name))]
+        block = next(table.blocks(names), None)
+        if block is None:
+            return {}
+        *values, errors = table.parse(block, names).columns
         return {
-            name: [str(value) for value in column.to_pylist() if value not in (None, "")]
-            for name, column in zip(names, batch.columns if batch else [], strict=False)
+            name: [
+                str(v) for v in column.filter(errors.is_null()).to_pylist() if v not in (None, "")
+            ]
+            for name, column in zip(names, values, strict=True)
         }
 
     return Columns(table.file.name, table.names, sample)
-
-
-def _is_zhang(table: Table) -> bool:
-    return isinstance(table, Delimited) and table.headerless
-
-
-def _type(table: Table, column: str) -> pa.DataType:
-    return table.schema.field(column).type if isinstance(table, Parquet) else pa.string()
-
-
-def _class_names(beside: File) -> tuple[str, ...]:
-    path = beside.path.with_name("classes.txt")
-    lines = File(str(path), path, beside.encoding).lines() if path.exists() else ()
-    return tuple(filter(None, map(str.strip, lines)))

@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from textray.corpus.sources import Origin
+from textray.corpus.origin import Origin
 from textray.stored import atomically, read_document, write_document
 from textray.text.alphabets import Alphabet
 from textray.text.encoder import Encoder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 

@@ -10,6 +10,7 @@ from textray.cluster.resources import Budget
 from textray.console import bar
 from textray.corpus.chunks import Chunk
 from textray.corpus.sources import Source
+from textray.errors import OnFailure, fail
 from textray.inference.config import StoredModel
 from textray.settings import Hardware, Precision
 
@@ -28,12 +29,13 @@ def run(
     sources: Sequence[Source],
     hardware: Hardware,
     precision: Precision = "fp32",
+    on_failure: OnFailure = fail,
 ) -> Iterator[R]:
     budget = resources.budget(hardware, CPUS_PER_ACTOR)
     start = partial(_start, work, model, budget, precision)
     rows, began = 0, time.monotonic()
     with bar(title) as progress:
-        for records, result in datasets.map_chunks_in_actors(start, sources, budget):
+        for records, result in datasets.map_chunks_in_actors(start, sources, budget, on_failure):
             rows += records
             progress(rows, f"{rows:,} rows, {rows / (time.monotonic() - began):,.0f} rows/s")
             yield result
@@ -51,4 +53,4 @@ def _start(
 
     devices.dedicate_process(budget.threads)
     classifier = Classifier(model, budget.device, precision)
-    return lambda chunk: (len(chunk.records), work(classifier, chunk))
+    return lambda chunk: (len(chunk), work(classifier, chunk))

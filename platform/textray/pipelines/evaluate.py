@@ -9,7 +9,7 @@ from textray.cluster import session
 from textray.console import counted
 from textray.corpus import labels
 from textray.corpus.chunks import Chunk
-from textray.corpus.sources import Source
+from textray.corpus.sources import Source, check_labels
 from textray.errors import require
 from textray.inference.config import StoredModel
 from textray.jobs import EvaluateJob
@@ -37,7 +37,7 @@ def measure(
         if len(total.labels) > labels.MAX_CLASSES:
             labels.check_count(list(total.labels), sources[0].label)
     require(total.labels, f"No usable rows ({counted(rejected)}). Check --text and --label.")
-    labels.check_overlap(total.labels, classes, sources[0].name)
+    check_labels(sources[0], total.labels, classes)
     return replace(total.metrics(classes), rejected=dict(rejected))
 
 

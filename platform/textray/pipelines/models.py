@@ -6,6 +6,7 @@ from pathlib import Path
 from textray.corpus import sources
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source
+from textray.errors import OnFailure, fail
 from textray.inference.config import StoredModel, is_model
 from textray.settings import Reading
 
@@ -28,7 +29,8 @@ def inputs(
     reading: Reading,
     labelled: bool,
     outside: Path | None = None,
+    on_failure: OnFailure = fail,
 ) -> list[Source]:
     if prepared := Prepared.named_by(data):
         return prepared.held_out()
-    return sources.plan(data, reading, model.config.origin, labelled, outside)
+    return sources.plan(data, reading, model.config.origin, labelled, outside, on_failure)

@@ -2,9 +2,8 @@
 
 import hashlib
 import math
-import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,57 +11,58 @@ from pathlib import Path
 import numpy as np
 
 from textray.cluster import datasets, session
-from textray.console import bar, counted, say
-from textray.corpus import chunks, labels, partition, sources
+from textray.console import bar, say
+from textray.corpus import amazon, chunks, labels, partition, rejects, sources, spills
 from textray.corpus.partition import Partition, Shard
 from textray.corpus.prepared import MANIFEST, REJECTS, Manifest, Prepared
 from textray.corpus.sources import Source
 from textray.errors import require
-from textray.jobs import PrepareJob
+from textray.jobs import PrepareJob, TrainJob
 from textray.pipelines.folders import Output, scratch
-from textray.settings import Reading, Splitting
+from textray.settings import Splitting
 
 PEEK_CHUNKS = 16
-MOST_REJECTED = 0.5  # of a file; above this it was misread
 
 
 def prepare(job: PrepareJob) -> Manifest:
     require(not Prepared.named_by(job.data), f"{job.data[0]} is already a prepared corpus.")
     files = rf"(train|validation|test)-\d{{5}}\.parquet|{REJECTS}"
     output = Output(Path(job.out).expanduser().resolve(), MANIFEST, files, job.overwrite)
-    pool, test = plan(job.data, job.test, job.reading, outside=output.folder)
+    pool, test = plan(job, outside=output.folder)
     output.check(pool + test)
     with session.connected(job.address), output.claimed():
         return build(pool, test, job.splitting, output.folder).manifest
 
 
 def plan(
-    data: Sequence[str], test_data: Sequence[str], reading: Reading, outside: Path | None = None
+    job: PrepareJob | TrainJob, outside: Path | None = None
 ) -> tuple[list[Source], list[Source]]:
     """The training and test sources, checked as far as a quick look allows."""
-    pool = sources.plan(data, reading, outside=outside)
-    test = []
-    if prepared := Prepared.named_by(test_data):
+    pool = sources.plan(job.data, job.reading, outside=outside)
+    if prepared := Prepared.named_by(job.test):
         test = prepared.held_out()
-    elif test_data:
-        test = sources.plan(test_data, reading, pool[0].origin, outside=outside)
-    elif any(_is_named(source, "train") for source in pool):
-        test = [source for source in pool if _is_named(source, "test")]
-        if test:
-            say(f"Holding out {test[0].name} as the test set.")
-    tested = {source.table.file.path.resolve() for source in test}
-    pool = [source for source in pool if source.table.file.path.resolve() not in tested]
+    elif job.test:
+        test = sources.plan(job.test, job.reading, pool[0].origin, outside=outside)
+    elif test := sources.hold_out(pool):
+        say(f"Holding out {test[0].name} as the test set.")
+    limits = job.splitting
+    require(
+        not (test and limits.test_per_class),
+        "test_per_class draws a test set from the training data, but this data has one already.",
+    )
+    pool = [
+        replace(source, min_length=limits.min_length, max_length=limits.max_length)
+        for source in sources.without(pool, test)
+    ]
     require(pool, "--test names the training data itself. Leave it out, or name other files.")
 
     first, more = pool[0], f" and {len(pool) - 1} more" * (len(pool) > 1)
-    say(f"Reading {first.name}{more}. Text: {' + '.join(first.text)}. Label: {first.label}.")
+    say(
+        f"Reading {first.name} ({first.table.format}){more}. "
+        f"Text: {' + '.join(first.text)}. Label: {first.label}."
+    )
     _peek(pool)
     return pool, test
-
-
-def _is_named(source: Source, split: str) -> bool:
-    """Such as test.csv.gz, or test-00001.parquet."""
-    return bool(re.match(rf"{split}(\.|[-_]\d)", source.table.file.path.name, re.IGNORECASE))
 
 
 def _peek(pool: Sequence[Source]) -> None:
@@ -72,17 +72,24 @@ def _peek(pool: Sequence[Source]) -> None:
         seen += chunk.counts("label")
         if len(labels.merge(seen)) > 1 or number == PEEK_CHUNKS:
             return
-    labels.check_count(list(labels.merge(seen)), pool[0].label)
+    _check_classes(list(labels.merge(seen)), pool[0])
+
+
+def _check_classes(classes: Sequence[str], source: Source) -> None:
+    if source.task == "polarity":
+        amazon.check_polarity(classes, source.name)
+    labels.check_count(classes, source.label)
 
 
 def build(pool: list[Source], test: list[Source], splitting: Splitting, out: Path) -> Prepared:
     with scratch() as spill_folder:
-        read = _spill(pool, spill_folder / "pool", splitting)
+        read = _spill(pool, spill_folder / "pool", splitting, distinct=True)
         classes = labels.merge(read.labels)
-        labels.check_count(list(classes), pool[0].label)
-        tested = _spill(test, spill_folder / "test", splitting) if test else _Census()
+        _check_classes(list(classes), pool[0])
+        tested = _Census()
         if test:
-            labels.check_overlap(tested.labels, list(classes), test[0].name)
+            tested = _spill(test, spill_folder / "test", splitting, distinct=False)
+            sources.check_labels(test[0], tested.labels, list(classes))
         require(
             len(read.lowest_lots),
             f"{read.labels.total()} rows are too few to set a tenth aside for validation. "
@@ -93,24 +100,27 @@ def build(pool: list[Source], test: list[Source], splitting: Splitting, out: Pat
         layout = Partition(
             read.paths, tested.paths, list(classes), int(read.lowest_lots[-1]), count, out
         )
-        shards = _shard(layout)
-        partition.save_rejects(read.paths + tested.paths, out / REJECTS)
+        shards = _each_shard("Shuffling", partition.write_shard, _balance(layout, splitting))
+        spills.save_rejects(read.paths + tested.paths, out / REJECTS)
 
-    splits = {split: sum(shard.rows[split] for shard in shards) for split in shards[0].rows}
+    splits = {split: sum(shard.rows(split) for shard in shards) for split in shards[0].class_rows}
     require(
         splits["train"] and splits["validation"],
         "Too few rows are left once duplicates and rows of the test set are dropped. Add more.",
     )
+    dropped = sum((shard.dropped for shard in shards), Counter[str]())
     manifest = Manifest(
         rows=read.labels.total(),
         labels=classes,
         rejected=dict(read.rejected),
-        duplicates=sum(shard.duplicates for shard in shards),
-        in_test=sum(shard.in_test for shard in shards),
+        duplicates=read.duplicates + dropped["duplicates"],
+        in_test=dropped["in_test"],
+        unsampled=dropped["unsampled"],
+        star_titles=read.star_titles,
         test_rejected=dict(tested.rejected),
         splits=splits,
         shards={
-            split: [partition.shard_name(split, s.number) for s in shards if s.rows[split]]
+            split: [partition.shard_name(split, s.number) for s in shards if s.rows(split)]
             for split in splits
         },
         sources=[source.name for source in pool],
@@ -129,19 +139,24 @@ class _Census:
     paths: list[Path] = field(default_factory=list)
     labels: Counter[str] = field(default_factory=Counter)
     rejected: Counter[str] = field(default_factory=Counter)
+    duplicates: int = 0
+    star_titles: int = 0
     size: int = 0
     lowest_lots: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
 
 
-def _spill(inputs: list[Source], folder: Path, splitting: Splitting) -> _Census:
+def _spill(inputs: list[Source], folder: Path, splitting: Splitting, distinct: bool) -> _Census:
     folder.mkdir()
     census, usable = _Census(), Counter[str]()
     rejected: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    write = partial(spills.write, folder=folder, distinct=distinct)
     with bar("Reading") as progress:
-        for spill in datasets.map_chunks(partial(partition.spill, folder=folder), inputs):
+        for spill in datasets.map_chunks(write, inputs):
             census.paths.append(spill.path)
             census.labels += spill.labels
             census.rejected += spill.rejected
+            census.duplicates += spill.duplicates
+            census.star_titles += spill.star_titles
             census.size += spill.size
             lots = np.union1d(census.lowest_lots, spill.lots)
             census.lowest_lots = lots[: splitting.validation_rows]
@@ -152,19 +167,25 @@ def _spill(inputs: list[Source], folder: Path, splitting: Splitting) -> _Census:
             progress(0, f"{usable.total():,} rows")
 
     for name, reasons in rejected.items():
-        require(
-            reasons.total() <= MOST_REJECTED * (reasons.total() + usable[name]),
-            f"Most of {name} is unusable ({counted(reasons)}), so it was probably misread. "
-            "Check --text and --label, or remove those rows.",
-        )
+        rejects.check(name, usable[name], reasons, splitting.max_errors)
     return replace(census, paths=sorted(census.paths))
 
 
-def _shard(layout: Partition) -> list[Shard]:
+def _balance(layout: Partition, splitting: Splitting) -> Partition:
+    """Give each shard its share of a balanced sample. The test rows are drawn first."""
+    for split, wanted in ("test", splitting.test_per_class), ("train", splitting.train_per_class):
+        if wanted:
+            counted = _each_shard("Sampling", partition.count_shard, layout)
+            layout = partition.with_quota(layout, counted, split, wanted)
+    return layout
+
+
+def _each_shard(
+    title: str, work: Callable[[int, Partition], Shard], layout: Partition
+) -> list[Shard]:
     shards: list[Shard] = []
-    with bar("Shuffling", layout.shards) as progress:
-        work = partial(partition.write_shard, partition=layout)
-        for shard in datasets.map_items(work, range(layout.shards)):
+    with bar(title, layout.shards) as progress:
+        for shard in datasets.map_items(lambda n: work(n, layout), range(layout.shards)):
             shards.append(shard)
             progress(len(shards), f"{len(shards)} of {layout.shards} shards")
     return sorted(shards, key=lambda shard: shard.number)

@@ -16,7 +16,8 @@ from textray.cluster import datasets, ddp, resources, session
 from textray.cluster.resources import Budget
 from textray.console import bar, say
 from textray.corpus import ids
-from textray.corpus.prepared import Prepared, read_shard
+from textray.corpus.ids import Augmenter
+from textray.corpus.prepared import REJECTS, Prepared
 from textray.errors import require
 from textray.inference.config import ModelConfig, StoredModel, is_model
 from textray.jobs import TrainJob
@@ -24,7 +25,9 @@ from textray.pipelines import evaluate, prepare
 from textray.pipelines.folders import scratch
 from textray.pipelines.watcher import Watcher
 from textray.settings import Reading, Splitting, home
+from textray.text import pinyin
 from textray.text.encoder import Encoder
+from textray.text.thesaurus import Thesaurus
 from textray.tracking import registry, runs
 from textray.tracking.runs import Run
 from textray.training import loop
@@ -55,18 +58,25 @@ def train(job: TrainJob) -> Training:
     corpus = Prepared.named_by(job.data)
     require(
         not corpus or (job.test, job.reading, job.splitting) == ((), Reading(), Splitting()),
-        "A prepared corpus is already read and split. Give --test, --text, --label and "
-        "validation_rows to prepare.",
+        "A prepared corpus is already read and split. Give --test, --text, --label, --task and "
+        "the settings that choose rows to prepare.",
     )
-    pool, test = ([], []) if corpus else prepare.plan(job.data, job.test, job.reading)
+    if job.quantizing.encoder == "pinyin":
+        pinyin.check_installed()
+    words = job.training.thesaurus
+    thesaurus = Thesaurus.read(Path(words).expanduser()) if words else None
+    pool, test = ([], []) if corpus else prepare.plan(job)
 
     with runs.started(name) as run, scratch() as folder, session.connected(job.hardware.address):
         budget = resources.budget(job.hardware)
         corpus = corpus or prepare.build(pool, test, job.splitting, folder)
         say(corpus.manifest.summary())
+        if (rejects := corpus.folder / REJECTS).exists():
+            run.attach_file(rejects)
+            say(f"The MLflow run's {REJECTS} has each rejected record's file and row.")
 
         with _checkpoint(run) as checkpoint:
-            task = _task(job, corpus, folder, checkpoint)
+            task = _task(job, corpus, thesaurus, folder, checkpoint)
             _describe(run, job, task, corpus, budget)
             best = _fit(task, budget, run, folder)
             model, source = StoredModel.read(checkpoint), run.log_model(checkpoint)
@@ -114,7 +124,9 @@ def _checkpoint(run: Run) -> Iterator[Path]:
     shutil.rmtree(folder)
 
 
-def _task(job: TrainJob, corpus: Prepared, folder: Path, checkpoint: Path) -> Task:
+def _task(
+    job: TrainJob, corpus: Prepared, thesaurus: Thesaurus | None, folder: Path, checkpoint: Path
+) -> Task:
     labels = list(corpus.manifest.labels)
     encoder = _fit_encoder(job, corpus)
     texts = corpus.shards("train") + corpus.shards("validation")
@@ -133,13 +145,13 @@ def _task(job: TrainJob, corpus: Prepared, folder: Path, checkpoint: Path) -> Ta
         train=train,
         validation=validation,
         checkpoint=checkpoint,
+        augmenter=Augmenter(thesaurus, encoder) if thesaurus else None,
     )
 
 
 def _fit_encoder(job: TrainJob, corpus: Prepared) -> Encoder:
-    """On the start of one training shard, which is an even sample of the split."""
     family, wanted = models.family(job.model), job.quantizing
-    sample = read_shard(corpus.shards("train")[0])["fields"].slice(0, SAMPLE_ROWS)
+    sample = corpus.sample(SAMPLE_ROWS)
     encoder = family.encoder.with_alphabet(wanted.encoder, sample)
     if wanted.encoder == "auto" and encoder.alphabet != family.encoder.alphabet:
         say(
@@ -156,7 +168,8 @@ def _describe(run: Run, job: TrainJob, task: Task, corpus: Prepared, budget: Bud
     params = {
         "model": job.model,
         **task.config.shape,
-        "encoder": encoder.alphabet.name,
+        "encoder": encoder.name,
+        "task": corpus.manifest.origin.task,
         "length": encoder.length,
         **asdict(job.training),
         **asdict(schedule),

@@ -81,3 +81,12 @@ def covers(alphabet: Alphabet, texts: pa.LargeStringArray) -> bool:
     missing = ~np.isin(points.values, [ord(c) for c in alphabet.symbols + string.whitespace])
     per_text = np.diff(offsets_of(missing)[points.offsets])
     return bool(missing.mean() <= 0.01 and np.mean(per_text > points.lengths / 2) <= 0.005)
+
+
+def coverage(alphabet: Alphabet, texts: pa.LargeStringArray) -> tuple[float, str]:
+    """The share of the characters that it spells, and the ten commonest of the others."""
+    counts = np.bincount(codes(texts, "character").values, minlength=256)
+    missing = counts.copy()
+    missing[[ord(c) for c in alphabet.symbols + string.whitespace]] = 0
+    commonest = np.argsort(-missing, kind="stable")[: min(10, np.count_nonzero(missing))]
+    return float(1 - missing.sum() / counts.sum()), "".join(map(chr, commonest))

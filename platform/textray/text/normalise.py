@@ -35,11 +35,17 @@ def missing_text(fields: pa.LargeListArray) -> pa.StringArray:
     return pc.if_else(pc.equal(fields.value_lengths(), 0), "no text", pa.scalar(None, pa.string()))
 
 
+def lengths(fields: pa.LargeListArray) -> np.ndarray:
+    """Each row's characters, with one between its fields."""
+    before = offsets_of(pc.utf8_length(fields.values).to_numpy() + 1)
+    return (np.diff(before[fields.offsets.to_numpy()]) - 1).clip(min=0)
+
+
 def join(fields: pa.LargeListArray, last_first: bool = False) -> pa.LargeStringArray:
     """One lower-case string a row, with a space between its fields."""
     if last_first:
         offsets = fields.offsets.to_numpy()
-        lengths = np.diff(offsets)
-        values = fields.values.take(ranges(offsets[1:] - 1, lengths, step=-1))
-        fields = pa.LargeListArray.from_arrays(offsets_of(lengths), values)
+        counts = np.diff(offsets)
+        values = fields.values.take(ranges(offsets[1:] - 1, counts, step=-1))
+        fields = pa.LargeListArray.from_arrays(offsets_of(counts), values)
     return pc.utf8_lower(pc.binary_join(fields, pa.scalar(" ", pa.large_string())))

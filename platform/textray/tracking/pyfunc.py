@@ -14,6 +14,7 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import Object, Property
 
 from textray.inference.config import ModelConfig, StoredModel
+from textray.text import pinyin
 
 DATA_PATH = "data/textray"
 REQUIREMENTS = ("torch", "numpy", "pandas", "pyarrow", "safetensors")
@@ -29,6 +30,7 @@ def save(folder: Path, path: Path) -> None:
         ColSpec("string", "error", required=False),
     ]
     inputs = [ColSpec("string", name) for name in _input_columns(config)]
+    needed = REQUIREMENTS + pinyin.LIBRARIES * config.encoder.pinyin
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # the signature says it all
         mlflow.pyfunc.save_model(
@@ -37,7 +39,7 @@ def save(folder: Path, path: Path) -> None:
             data_path=str(shutil.copytree(folder, Path(scratch, Path(DATA_PATH).name))),
             code_paths=[str(Path(__file__).parents[1])],
             signature=ModelSignature(Schema([*inputs]), Schema([*outputs])),
-            pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
+            pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in needed],
         )
 
 

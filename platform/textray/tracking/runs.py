@@ -45,6 +45,10 @@ class Run:
     def attach(self, name: str, content: dict[str, Any]) -> None:
         self.client.log_dict(self.id, content, name)
 
+    def attach_file(self, path: Path) -> None:
+        """Store a file with the run, under its own name."""
+        self.client.log_artifact(self.id, str(path))
+
     def log_model(self, folder: Path) -> str:
         """Store a model folder as a pyfunc, and return where it lies."""
         with tempfile.TemporaryDirectory() as scratch:

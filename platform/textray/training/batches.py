@@ -11,15 +11,21 @@ from functools import lru_cache
 
 import numpy as np
 
-from textray.corpus.ids import Examples, IdShard
+from textray.corpus.ids import Augmenter, Examples, IdShard
 from textray.text.ragged import offsets_of
 
 
 class Batches:
     def __init__(
-        self, shards: Sequence[IdShard], batch_size: int, seed: int, balanced: bool = False
+        self,
+        shards: Sequence[IdShard],
+        batch_size: int,
+        seed: int,
+        balanced: bool = False,
+        augmenter: Augmenter | None = None,
     ) -> None:
         self.shards, self.seed, self.balanced = shards, seed, balanced
+        self.augmenter = augmenter
         self.sizes = np.array([shard.rows for shard in shards])
         self.steps_per_pass = -(-int(self.sizes.sum()) // batch_size)
         self._open = lru_cache(maxsize=2)(self._shuffle)
@@ -38,7 +44,11 @@ class Batches:
         return Examples.concatenate(parts)
 
     def _shuffle(self, epoch: int, shard: int) -> tuple[Examples, np.ndarray]:
-        examples = self.shards[shard].load()
+        if self.augmenter:
+            swaps = np.random.default_rng([self.seed, 3, epoch, shard])
+            examples = self.augmenter.load(self.shards[shard], swaps)
+        else:
+            examples = self.shards[shard].load()
         rng = np.random.default_rng([self.seed, 1, epoch, shard])
         if not self.balanced:
             return examples, rng.permutation(len(examples))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from textray.corpus.ids import IdShard
+from textray.corpus.ids import Augmenter, IdShard
 from textray.inference import devices, network
 from textray.inference.config import ModelConfig
 from textray.inference.engine import Engine
@@ -29,6 +29,7 @@ class Task:
     train: list[IdShard]
     validation: list[IdShard]
     checkpoint: Path
+    augmenter: Augmenter | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> No
     half = devices.mixed_precision(device)
     learner = Learner(task.config.family, net.to(device), schedule, task.class_weights, half)
     torch.manual_seed(schedule.seed + 1 + learner.rank)  # each worker draws its own dropout
-    batches = Batches(task.train, schedule.batch_size, schedule.seed, balanced=schedule.paper)
+    batches = Batches(
+        task.train, schedule.batch_size, schedule.seed, schedule.paper, task.augmenter
+    )
     unknown = task.config.encoder.alphabet.other
 
     best, stale = (-math.inf, -math.inf), 0

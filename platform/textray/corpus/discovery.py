@@ -1,0 +1,120 @@
+"""From DATA arguments to the tables that they name."""
+
+import glob
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from textray.console import say
+from textray.corpus import formats, hub
+from textray.corpus.files import COMPRESSIONS, File
+from textray.corpus.formats.documents import Documents, is_document, walk
+from textray.corpus.formats.lines import Lines
+from textray.corpus.formats.table import Table
+from textray.errors import OnFailure, TextrayError, require, suggest
+
+UNREAD_DATA = (".zip", ".xls", ".ods")
+NOTES = ("readme", "license", "licence", "classes")  # never data, unless named
+
+
+@dataclass(frozen=True)
+class Search:
+    encoding: str | None
+    text_names: Collection[str]  # by which a header is known
+    splits: Sequence[str]  # of a public corpus
+    documents: bool  # whether a folder's own text files are each one text
+    outside: Path | None  # a folder that is never input
+    on_failure: OnFailure
+
+    def tables(self, data: Sequence[str]) -> list[Table]:
+        """Each once, however often it is named."""
+        require(data, "Name at least one data file.")
+        found: dict[tuple[Path, str], Table] = {}
+        for table in (table for argument in data for table in self._named(argument)):
+            found.setdefault(table.identity, table)
+        return list(found.values())
+
+    def _named(self, argument: str) -> Sequence[Table]:
+        require("://" not in argument, "Data must be on a local or mounted disk, not at a URI.")
+        path = Path(argument).expanduser()
+        if path.is_dir():
+            return self._in_folder(self._file(path))
+        if path.is_file():
+            require(
+                self._file(path).suffix in formats.TABLES + formats.TEXTS,
+                f"{argument} is not named as a format that textray reads: "
+                f"{', '.join(formats.TABLES)} or .txt, plain or as {', '.join(COMPRESSIONS)}.",
+            )
+            return self._probe([self._file(path)])
+        if argument in hub.CORPORA:
+            return hub.fetch(argument, self.splits)
+
+        matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        files = [file for match in matches for file in self._walk(self._file(match))]
+        if not any(map(_may_be_data, files)):
+            beside = [p.name for p in path.parent.glob("*") if _may_be_data(self._file(p))][:10]
+            hint = suggest(path.name, beside + [n for n in hub.CORPORA if n[:2] == argument[:2]])
+            raise TextrayError(f"No such file: {argument}. {hint}".strip())
+        return self._among(files)
+
+    def _in_folder(self, folder: File) -> Sequence[Table]:
+        files = list(self._walk(folder))
+        nested = [file for file in files if file.path.parent != folder.path]
+        texts = [f for f in nested if is_document(f)] or files * self.documents
+        if texts and not any(file.suffix in formats.TABLES for file in files):
+            [first] = formats.probe(texts[0], self.text_names)
+            if type(first) is Lines:
+                return _documents(folder, nested=texts[0].path.parent != folder.path)
+        require(any(map(_may_be_data, files)), f"{folder.name} holds no file that textray reads.")
+        return self._among(files)
+
+    def _among(self, files: Iterable[File]) -> Sequence[Table]:
+        """Plain text beside other data is more often a note than a part of the corpus."""
+        tables = self._probe(filter(_may_be_data, files))
+        plain = [table for table in tables if type(table) is Lines and table.names]
+        others = [table for table in tables if type(table) is not Lines]
+        if plain and others:
+            more = f" and {len(plain) - 1:,} more" * (len(plain) > 1)
+            say(f"Passing over the plain text in {plain[0].file.name}{more}. Name it to read it.")
+        return others or tables
+
+    def _probe(self, files: Iterable[File]) -> list[Table]:
+        tables: list[Table] = []
+        for file in files:
+            try:
+                tables += formats.probe(file, self.text_names)
+            except TextrayError as failure:
+                self.on_failure(failure)
+        return tables
+
+    def _walk(self, top: File) -> Iterator[File]:
+        for file in walk(top):
+            if self.outside and file.path.resolve().is_relative_to(self.outside.resolve()):
+                continue
+            require(  # passing over a picture is right, but not over a part of the corpus
+                file.suffix not in UNREAD_DATA,
+                f"{file.name} is in a format that textray does not read. "
+                "Convert it, or move it away.",
+            )
+            yield file
+
+    def _file(self, path: Path) -> File:
+        return File(str(path), path.absolute(), self.encoding)
+
+
+def _may_be_data(file: File) -> bool:
+    is_note = file.path.name.lower().partition(".")[0] in NOTES
+    return file.suffix in formats.TABLES or (file.suffix in formats.TEXTS and not is_note)
+
+
+def _documents(folder: File, nested: bool) -> list[Table]:
+    """`train` and `test` are no classes, but splits with classes of their own."""
+    splits = [
+        replace(folder, name=str(Path(folder.name, child.name)), path=child)
+        for child in sorted(folder.path.iterdir())
+        if child.name.lower() in ("train", "val", "valid", "validation", "dev", "test")
+        and any(file.path.parent != child for file in walk(replace(folder, path=child)))
+    ]
+    if any(split.path.name.lower() == "train" for split in splits):
+        return [Documents(split) for split in splits]
+    return [Documents(folder, nested=nested)]

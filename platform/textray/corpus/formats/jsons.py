@@ -1,0 +1,119 @@
+"""JSON, as one object a line or as an array. Values are read as text, so their types may drift."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any, Self
+
+import pyarrow as pa
+
+from textray.corpus import files
+from textray.corpus.files import File
+from textray.corpus.formats.table import (
+    Malformed,
+    Record,
+    Table,
+    not_blank,
+    parsed,
+    parsed_blocks,
+    raw_blocks,
+)
+from textray.errors import TextrayError, require
+
+SAMPLE_RECORDS = 1000
+_DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)  # NaN is a missing value
+_SPACE = re.compile(r"[\s,]*")
+
+
+class JsonLines(Table):
+    format = "JSON lines"
+
+    @classmethod
+    def probe(cls, file: File) -> Self:
+        lines = list(islice(not_blank(chain.from_iterable(file.split())), SAMPLE_RECORDS))
+        return cls(file, _keys(file, [_decode(line) for line in lines]))
+
+    def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return raw_blocks(map(not_blank, self.file.split()))
+
+    def parse(self, block: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
+        lines = block["written"].to_pylist()
+        return parsed((_record(_decode(line), columns, line) for line in lines), columns)
+
+
+class JsonArray(Table):
+    format = "JSON array"
+
+    @classmethod
+    def probe(cls, file: File) -> Self:
+        table = cls(file)
+        return replace(table, names=_keys(file, list(islice(table._items(), SAMPLE_RECORDS))))
+
+    def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return parsed_blocks((_record(item, columns) for item in self._items()), columns)
+
+    def _items(self) -> Iterator[Any]:
+        """One at a time: `json.load` would hold them all. Arrays may follow one another."""
+        with self.file.text() as text:
+            held, at, count, inside = "", 0, 0, False
+            while more := text.read(max(files.BLOCK, len(held) - at)):
+                held, at = held[at:] + more, 0
+                while (at := _skip_space(held, at)) < len(held):
+                    if held[at] == ("]" if inside else "["):
+                        at, inside = at + 1, not inside
+                        continue
+                    try:
+                        item, end = _DECODER.raw_decode(held, at)
+                    except (ValueError, RecursionError):
+                        break
+                    if not (inside and re.match(r"[\s,\]]", held[end : end + 1])):
+                        break  # a number may go on in the next block
+                    self.file.check_size(held[at:end])
+                    yield item
+                    at, count = end, count + 1
+                if len(held) - at > files.MAX_RECORD:
+                    break
+        if inside or held[at:]:
+            raise TextrayError(
+                f"{self.file.name}: record {count} of the JSON array is cut off, invalid, or over "
+                f"the limit of {files.MAX_RECORD:,} characters: {held[at : at + 60]!r}"
+            )
+
+
+def _skip_space(text: str, start: int) -> int:
+    space = _SPACE.match(text, start)
+    assert space
+    return space.end()
+
+
+def _decode(line: str) -> Any:
+    try:
+        return _DECODER.decode(line.lstrip("\ufeff"))  # as where files were joined end to end
+    except (ValueError, RecursionError):
+        return None
+
+
+def _keys(file: File, sample: Sequence[Any]) -> tuple[str, ...]:
+    objects: Iterable[dict[str, Any]] = (item for item in sample if isinstance(item, dict))
+    names = tuple(dict.fromkeys(key for item in objects for key in item))
+    require(
+        names or not sample,
+        f"{file.name} is neither JSON lines, with an object on each line, nor an array of objects.",
+    )
+    return names
+
+
+def _record(item: Any, columns: Sequence[str], written: str = "") -> Record:
+    if not isinstance(item, dict):
+        return Malformed("no valid JSON object", written or json.dumps(item))
+    return [_text(item.get(name)) for name in columns]
+
+
+def _text(value: Any) -> str | None:
+    if value is None:
+        return None
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    # JSON can spell half an emoji, and UTF-8 cannot.
+    return text if text.isascii() else text.encode(errors="replace").decode()

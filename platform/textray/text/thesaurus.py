@@ -1,0 +1,69 @@
+"""The augmentation of Zhang, Zhao and LeCun: swap a few words of a text for their synonyms."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from textray.errors import TextrayError, require
+
+P = Q = 0.5  # the chance of r swaps goes as P^r, and that of the s-th synonym as Q^s
+WORD = re.compile(r"([^\W\d_]+(?:['\u2019][^\W\d_]+)*)")
+SHORTEST = 3  # letters; below that the thesaurus knows "in" as an inch and "a" as a vitamin
+
+
+@dataclass(frozen=True)
+class Thesaurus:
+    synonyms: dict[str, tuple[str, ...]]  # the nearest first
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """A MyThes file: its encoding, then `word|N` and N lines of `(noun)|term|term...`."""
+        require(path.is_file(), f"No such thesaurus: {path}")
+        problem = f"{path} is no MyThes thesaurus. Name its .dat file, such as th_en_US_v2.dat."
+        content = path.read_bytes()
+        synonyms = {}
+        try:
+            encoding = content.splitlines()[0].decode("utf-8-sig").strip()
+            lines = filter(str.strip, re.split("[\r\n]", content.decode(encoding))[1:])
+            for line in lines:
+                word, count = line.strip().lower().split("|")
+                senses = [next(lines).split("|")[1:] for _ in range(int(count))]
+                terms = (_synonym(term) for sense in senses for term in sense)
+                found = tuple(dict.fromkeys(term for term in terms if term and term != word))
+                if found and len(word) >= SHORTEST and WORD.fullmatch(word):
+                    synonyms[word] = found
+        except (ValueError, LookupError, StopIteration) as error:
+            raise TextrayError(problem) from error
+        require(synonyms, problem)
+        return cls(synonyms)
+
+    def vary(self, fields: pa.LargeListArray, rng: np.random.Generator) -> pa.LargeListArray:
+        rows = fields.to_pylist()
+        swaps = rng.geometric(1 - P, len(rows)) - 1
+        for row in np.flatnonzero(swaps):
+            rows[row] = self._swap(rows[row], swaps[row], rng)
+        return pa.array(rows, fields.type)
+
+    def _swap(self, fields: list[str], swaps: int, rng: np.random.Generator) -> list[str]:
+        """A geometric draw modulo n is that distribution cut off at n."""
+        split = [WORD.split(field) for field in fields]  # the words are at the odd places
+        known = [
+            (pieces, i, synonyms)
+            for pieces in split
+            for i in range(1, len(pieces), 2)
+            if (synonyms := self.synonyms.get(pieces[i].lower()))
+        ]
+        for choice in rng.permutation(len(known))[: swaps % (len(known) + 1)]:
+            pieces, i, synonyms = known[choice]
+            pieces[i] = synonyms[(rng.geometric(1 - Q) - 1) % len(synonyms)]
+        return ["".join(pieces) for pieces in split]
+
+
+def _synonym(term: str) -> str | None:
+    """An antonym, a generic term or a related one is none."""
+    term = term.strip().lower().removesuffix(" (similar term)")
+    return None if term.endswith(")") else term

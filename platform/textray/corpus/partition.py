@@ -30,9 +30,7 @@ class Partition:
     last_validation_lot: int
     shards: int
     out: Path
-    quotas: dict[str, np.ndarray] = field(
-        default_factory=dict
-    )  # of a sampled split: [shard, class]
+    quotas: dict[str, np.ndarray] = field(default_factory=dict)  # by split: [shard, class]
 
 
 @dataclass(frozen=True)

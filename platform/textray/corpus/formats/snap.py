@@ -15,7 +15,10 @@ from textray.corpus.files import File
 from textray.corpus.formats.table import Malformed, Record, Table, parsed, raw_blocks
 
 REVIEW = re.compile(r"\n(?=product/productId:)")
-KEY = re.compile(r"\n((?:product|review)/\w+):")
+ANY_KEY = r"(?:product|review)/\w+"
+KEY = re.compile(rf"\n({ANY_KEY}):")
+VALUE = rf".*+(?:\n(?!{ANY_KEY}:).*+)*+"
+TEXT = "review/text"
 
 
 class Snap(Table):
@@ -30,7 +33,7 @@ class Snap(Table):
         with file.open() as stream:
             marked = stream.read(3) == codecs.BOM_UTF8
         file = replace(file, encoding=file.encoding or ("utf-8" if marked else "latin-1"))
-        keys = [*KEY.findall(f"\n{file.head()}"), "review/summary", "review/text"]
+        keys = [*KEY.findall(f"\n{file.head()}"), "review/summary", TEXT]
         return cls(file, tuple(dict.fromkeys(keys)))
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -41,14 +44,15 @@ class Snap(Table):
         )
 
     def parse(self, block: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
-        return parsed((_record(text, columns) for text in block[0].to_pylist()), columns)
+        field = re.compile(rf"\n({'|'.join({TEXT, *columns})}):({VALUE})")
+        return parsed((_record(text, field, columns) for text in block[0].to_pylist()), columns)
 
 
-def _record(text: str, columns: Sequence[str]) -> Record:
-    pieces = KEY.split(f"\n{text}")
-    fields = dict(zip(pieces[1::2], pieces[2::2], strict=True))
-    if 2 * len(fields) + 1 < len(pieces):
+def _record(text: str, field: re.Pattern[str], columns: Sequence[str]) -> Record:
+    found = field.findall(f"\n{text}")
+    fields = dict(found)
+    if len(fields) < len(found):
         return Malformed("a repeated field", text)
-    if "review/text" not in fields:
+    if TEXT not in fields:
         return Malformed("a missing field", text)
     return [fields.get(name, "").strip() for name in columns]

@@ -23,6 +23,17 @@ def home(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture
+def file(tmp_path):
+    def write(content, name="data.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True, parents=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
 @pytest.fixture(scope="session")
 def cluster(home):
     from textray.cluster import session

@@ -48,6 +48,26 @@ def write_csv(path, rows, header=("text", "label")):
     return path
 
 
+def write_workbook(path, **sheets):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def snap_block(text, stars=5, title=""):
+    return (
+        "product/productId: B1\nproduct/title: A thing\nreview/userId: A1\n"
+        f"review/score: {stars}.0\nreview/summary: {title}\nreview/text: {text}\n\n"
+    )
+
+
 def fields(*columns):
     return normalise([pa.array(column, pa.string()) for column in columns])
 

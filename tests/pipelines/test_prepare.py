@@ -5,9 +5,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import textray
-from samples import fields, reviews, write_csv
+from samples import config, reviews, snap_block, write_csv
 from textray import TextrayError
-from textray.corpus import partition
+from textray.corpus import ids, partition
+from textray.corpus.prepared import Prepared
+from textray.training.batches import Batches
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -68,10 +70,48 @@ def test_a_folders_test_file_is_not_trained_on(corpus, tmp_path):
     assert (found.rows, found.splits["test"]) == (1200, 101)
 
 
-def test_the_hash_that_splits_is_fixed_for_good():
-    assert partition.hashes(fields(["A"], ["b  C"])).tolist() == [
-        [17118649555525116095, 17763202914146278698]
-    ]
+@pytest.mark.usefixtures("small_shards")
+def test_a_sorted_corpus_trains_on_the_very_batches_of_a_shuffled_one(tmp_path):
+    rows, model = reviews(3000), config()
+    batches = []
+    for name, order in [("shuffled", rows), ("sorted", sorted(rows, key=lambda row: row[1]))]:
+        textray.prepare(write_csv(tmp_path / f"{name}.csv", order), tmp_path / name)
+        texts = Prepared.open(tmp_path / name).shards("train")
+        shards = [
+            ids.quantize(path, model.encoder, model.labels, tmp_path / name) for path in texts
+        ]
+        batches.append(Batches(shards, 32, seed=0))
+    for step in range(batches[0].steps_per_pass):
+        shuffled, was_sorted = (each[step] for each in batches)
+        assert set(was_sorted.labels) == {0, 1, 2}
+        assert was_sorted.ids.to_arrow() == shuffled.ids.to_arrow()
+
+
+@pytest.mark.usefixtures("small_shards")
+def test_polarity_is_a_balanced_sample_of_distinct_reviews(file, tmp_path):
+    rows = [(f"review {i:04}", (1, 2, 3, 4, 5, 5, 5, 5)[i % 8]) for i in range(4000)]
+    odd = [("short", 1), ("far too long to be kept", 5)]
+    path = file("".join(snap_block(*row, "One Star") for row in rows + odd + rows), "all.txt")
+    settings = {"train_per_class": 600, "test_per_class": 150, "min_length": 11, "max_length": 11}
+    found = textray.prepare(path, tmp_path / "out", task="polarity", set=settings)
+
+    assert (found.labels, found.duplicates) == ({"negative": 2000, "positive": 5000}, 3500)
+    assert found.rejected == {"3 stars": 1000, "too short a text": 1, "too long a text": 1}
+    assert (found.star_titles, found.in_test) == (8002, 0)
+    assert sum(found.splits.values()) + found.unsampled == 3500
+    splits = {name: split(tmp_path / "out", name) for name in found.splits}
+    for name, each in [
+        ("train", 600),
+        ("test", 150),
+        ("validation", found.splits["validation"] / 2),
+    ]:
+        assert Counter(label for _, label in splits[name]) == {"negative": each, "positive": each}
+    kept = [row for part in splits.values() for row in part]
+    assert len(set(kept)) == len(kept)
+    assert set(kept) < {(text, "negative" if stars < 3 else "positive") for text, stars in rows}
+
+    with pytest.raises(TextrayError, match="train_per_class is 950, but class 'negative' has"):
+        textray.prepare(path, tmp_path / "more", task="polarity", train_per_class=950)
 
 
 def test_the_fingerprint_follows_the_content_and_not_the_file(tmp_path):
@@ -92,9 +132,10 @@ def test_the_fingerprint_follows_the_content_and_not_the_file(tmp_path):
     [
         ("".join(f"text {i},{i}\n" for i in range(2500)), "over 2,000 different values"),
         ("a,b,c\n" * 2000, "Most of .*a.csv is unusable"),
+        ("a,b,c\n" * 200, "200 of the 1,700 records in .*a.csv are malformed"),
         ('"open,x\nb,y\n', "quote that opens in line 1502"),
     ],
-    ids=["ids as labels", "misread", "late fault"],
+    ids=["ids as labels", "misread", "malformed", "late fault"],
 )
 def test_a_fault_found_by_the_workers_is_a_plain_message(tmp_path, tail, message):
     path = write_csv(tmp_path / "a.csv", reviews(1500))

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pandas as pd
@@ -6,8 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import textray
-from samples import CUES, reviews, saved_model, write_csv
+from samples import CUES, TINY, config, reviews, saved_model, snap_block, write_csv
 from textray import TextrayError
+from textray.corpus.origin import Origin
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +71,32 @@ def test_too_many_errors_fail_the_job_by_name(cluster, model, tmp_path):
         textray.score(model, path, tmp_path / "out")
     assert not (tmp_path / "out/_SUCCESS").exists()
     assert pq.read_table(tmp_path / "out")["prediction"].to_pylist() == [None, None]
+
+
+def test_a_bad_file_fails_the_job_by_name_once_the_others_are_scored(
+    cluster, model, file, tmp_path
+):
+    file("note\nsome words\n", "data/a.csv")
+    file("one\ntwo\n", "b.txt")
+    file(b"text\n" + b"a\n" * 300 + b"\n" * 20_000 + "é".encode("cp1252"), "data/c.csv")
+    file(gzip.compress(b"text\nsome words\n")[:-9], "data/d.csv.gz")
+    with pytest.raises(TextrayError) as raised:
+        textray.score(model, [tmp_path / "data", tmp_path / "b.txt"], tmp_path / "out")
+    for cause in ("a.csv has no column 'text'", "c.csv is not utf-8", "d.csv.gz is damaged"):
+        assert cause in str(raised.value)
+    assert not (tmp_path / "out/_SUCCESS").exists()
+    assert pq.read_table(tmp_path / "out")["source"].to_pylist() == [str(tmp_path / "b.txt")] * 2
+
+
+def test_a_dumps_automatic_titles_do_not_move_its_scores(cluster, file, tmp_path):
+    origin = Origin(("summary", "reviewText"), "overall")
+    model = saved_model(tmp_path / "model", config(origin=origin, **TINY))
+    path = file(
+        "".join(snap_block("fine", 5, title) for title in ("Five Stars", "", "Hm")), "a.txt"
+    )
+    assert textray.score(model, path, tmp_path / "out").star_titles == 1
+    automatic, none, written = pq.read_table(tmp_path / "out")["confidence"].to_pylist()
+    assert automatic == pytest.approx(none, abs=1e-6) != written
 
 
 @pytest.mark.parametrize("names", [["notes.txt"], ["_SUCCESS", "part-00000-000000.parquet"]])

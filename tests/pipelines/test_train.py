@@ -1,9 +1,10 @@
 from dataclasses import asdict
 
+import pyarrow.parquet as pq
 import pytest
 
 import textray
-from samples import TINY, reviews, write_csv
+from samples import CUES, TINY, reviews, write_csv
 from textray import TextrayError, console
 from textray.tracking import registry, store
 
@@ -58,6 +59,39 @@ def test_charcnn_trains_on_a_prepared_corpus_in_another_script(cluster, tmp_path
     assert "The paper's alphabet does not cover this text" in said.get()
     assert run.validation.accuracy > 0.9
     assert textray.evaluate("russian", tmp_path / "russian").confusion == run.validation.confusion
+
+
+def test_a_pinyin_model_learns_from_hanzi_and_scores_them(cluster, tmp_path):
+    hanzi = {
+        "awful": "糟糕",
+        "broken": "损坏",
+        "useless": "没用",
+        "superb": "出色",
+        "lovely": "可爱",
+    }
+    rows = [
+        (" ".join(hanzi.get(w, w) for w in text.split()), label) for text, label in reviews(1000)
+    ]
+    path = write_csv(tmp_path / "chinese.csv", [*rows, ("", "good")])
+    run = textray.train(path, encoder="pinyin", epochs=4, set=TINY)
+
+    written, spelt = textray.predict("chinese", ["it is 出色", "it is chu1 se4"])
+    assert written.prediction == "good"
+    assert written.probabilities == pytest.approx(spelt.probabilities, abs=1e-6)
+    with store.client() as client:
+        rejects = client.download_artifacts(run.run_id, "rejects.parquet", str(tmp_path))
+    assert pq.read_table(rejects).to_pylist() == [
+        {"source": str(path), "row": 1000, "error": "no text"}
+    ]
+
+
+def test_a_thesaurus_teaches_words_that_the_corpus_lacks(cluster, corpus, file):
+    entries = "".join(f"{word}|1\n(adj)|zzqq\n" for word in CUES["bad"])
+    entries += "".join(f"{word}|1\n(adj)|jjxx\n" for word in CUES["good"])
+    thesaurus = str(file(f"UTF-8\n{entries}", "th.dat"))
+    textray.train(corpus / "train.csv", name="varied", thesaurus=thesaurus, epochs=4, set=TINY)
+    found = textray.predict("varied", ["it is zzqq 1.5", "it is jjxx 1.5"])
+    assert [(p.prediction, p.confidence > 0.8) for p in found] == [("bad", True), ("good", True)]
 
 
 def test_an_impossible_worker_count_fails_before_any_work(cluster, corpus):

@@ -1,10 +1,13 @@
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samples import random_ids
-from textray.corpus.ids import Examples, IdShard
+from samples import config, fields, random_ids
+from textray.corpus.ids import Augmenter, Examples, IdShard, quantize
+from textray.text.thesaurus import Thesaurus
 from textray.training.batches import Batches, with_noise
 
 
@@ -49,6 +52,22 @@ def test_the_papers_batches_are_balanced_by_class(tmp_path):
     batches = Batches(shards_of(tmp_path, [np.repeat([0, 1], [950, 50])]), 100, 0, balanced=True)
     drawn = np.concatenate([batches[step].labels for step in range(40)])
     assert drawn.mean() == pytest.approx(0.5, abs=0.03)
+
+
+def test_the_thesaurus_draws_afresh_each_pass_and_by_the_seed(tmp_path):
+    encoder = config().encoder
+    texts = {"fields": fields(["a good one"] * 200), "label": ["x"] * 200}
+    pq.write_table(pa.table(texts), tmp_path / "train.parquet")
+    shard = quantize(tmp_path / "train.parquet", encoder, ["x"], tmp_path)
+    augmenter = Augmenter(Thesaurus({"good": ("splendid",)}), encoder)
+
+    def lengths(seed, step):
+        return Batches([shard], 200, seed, augmenter=augmenter)[step].ids.lengths.tolist()
+
+    assert set(lengths(0, 0)) == {len("a good one"), len("a splendid one")}
+    assert lengths(0, 0) == lengths(0, 0)
+    assert len({sum(lengths(seed, step)) for seed, step in [(0, 0), (0, 1), (1, 0)]}) == 3
+    assert set(shard.load().ids.lengths) == {len("a good one")}  # as validation reads it
 
 
 def test_noise_hides_a_share_of_the_characters_afresh_each_step():

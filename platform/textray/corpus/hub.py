@@ -1,5 +1,6 @@
 """The corpora of Zhang, Zhao and LeCun (2015) by name, from copies on the Hugging Face hub."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,6 +93,7 @@ def fetch(name: str, splits: Sequence[str]) -> list[Copy]:
 
 def _download(name: str, patterns: list[str]) -> Path:
     require_extra("hub", f"The corpus name {name}", "huggingface_hub")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read on import
     import huggingface_hub
 
     corpus = CORPORA[name]
@@ -104,8 +106,9 @@ def _download(name: str, patterns: list[str]) -> Path:
             allow_patterns=patterns,
         )
     except Exception as error:  # its HTTP library's errors have no base in common with its own
+        cause, _, _ = str(error).partition("\n")
         raise TextrayError(
-            f"{name} cannot be fetched: {str(error).partition(chr(10))[0]}\n"
+            f"{name} cannot be fetched: {cause}\n"
             "Check the network, or download the corpus and name its folder."
         ) from error
     return Path(folder)

@@ -129,12 +129,13 @@ def _choose(table: Table, reading: Reading, like: Origin, labelled: bool | None)
     else:
         text = own[1:] or columns.text(label)
 
-    if labelled is False or type(table) is Lines:
-        require(
-            not labelled,
+    if labelled and type(table) is Lines:
+        columns.sample()  # in another encoding, any format looks plain, and this says so
+        raise TextrayError(
             f"{table.file.name} is plain text with no labels. For a table, give it a header and "
-            "name it .csv. For a folder per class, name the folder above the classes.",
+            "name it .csv. For a folder per class, name the folder above the classes."
         )
+    if labelled is False or type(table) is Lines:
         label = None
     elif own:
         label = label or columns.find("label") or own[0]

@@ -40,8 +40,8 @@ def find(samples: Sequence[list[Row]], text_names: Collection[str]) -> Header | 
 
     best = ranked[0]
     full = _full_rows(samples[best])
-    if full and _is_zhang(full, len(samples[best])):
-        return Header(("label", *ZHANG_NAMES[len(full[0].cells)]), full[0].start, best, zhang=True)
+    if first := _first_of_zhang(samples[best], full):
+        return Header(("label", *ZHANG_NAMES[len(first.cells)]), first.start, best, zhang=True)
 
     naming = [
         (row, i)
@@ -94,10 +94,13 @@ def _full_rows(rows: list[Row]) -> list[Row]:
     return [row for row in rows if len(row.cells) == width and sum(map(bool, row.cells)) > 1]
 
 
-def _is_zhang(full: list[Row], sampled: int) -> bool:
-    """The first row, like most others, starts with a class number."""
-    numbered = [(tidy(row.cells[0]) or "").isdecimal() for row in full]
-    return len(full[0].cells) in ZHANG_NAMES and numbered[0] and sum(numbered) > sampled / 2
+def _first_of_zhang(rows: list[Row], full: list[Row]) -> Row | None:
+    """The first record, if most rows start with a class number and no header stands above them."""
+    width = _usual_width(rows)
+    numbered = [r for r in rows if len(r.cells) == width and (tidy(r.cells[0]) or "").isdecimal()]
+    headed = bool(full) and full[0] not in numbered
+    fits = width in ZHANG_NAMES and len(numbered) > len(rows) / 2 and not headed
+    return numbered[0] if fits else None
 
 
 def _names_a_text(row: Row, rows: list[Row], text_names: Collection[str]) -> bool:

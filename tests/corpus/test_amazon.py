@@ -6,7 +6,9 @@ import pytest
 import textray
 from samples import read, snap_block
 from textray import TextrayError
+from textray.corpus import sources
 from textray.corpus.origin import Origin
+from textray.settings import Reading
 
 SAMPLES = Path(__file__).parents[3] / "shared/data/amazon"
 
@@ -34,8 +36,11 @@ def test_automatic_titles_do_not_give_the_label_away(dump):
     assert textray.inspect(path).star_titles == 2
 
 
-def test_another_corpus_keeps_such_a_title(file):
-    assert read(file("title,text,label\nFive Stars,a,x\n")) == [(["Five Stars", "a"], "x")]
+def test_another_file_keeps_such_a_title_unless_the_model_never_saw_one(file, dump):
+    path = file("Title,text,label\nFive Stars,a,x\n")
+    assert read(path) == [(["Five Stars", "a"], "x")]
+    [trained_on] = sources.plan([str(dump(("a", 5)))], Reading())
+    assert read(path, trained_on.origin, text=("title", "text")) == [(["a"], "x")]
 
 
 def test_polarity_sets_one_and_two_stars_against_four_and_five(dump):

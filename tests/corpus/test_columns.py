@@ -47,6 +47,7 @@ def test_an_ordinary_file_needs_no_flags(choose, columns, text, label):
         ("text=long,rating=class,sentiment=class", "'rating' and 'sentiment'.*--label"),
         ("a=long,b=long,label=class", "'a' and 'b'.*--text"),
         ("text=long,id=short", "no column that looks like the label"),
+        ("id=short,label=class", "no column that looks like the text"),
         ("text=long,text=long,label=class", "--text"),
         ("this is really a record=long,a=class", "no header"),
         ("great=long,a=class", "no header"),

@@ -6,6 +6,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -13,7 +14,7 @@ import textray
 from samples import TINY, config, saved_model
 from textray import TextrayError
 from textray.corpus.origin import Origin
-from textray.tracking import registry, runs, store
+from textray.tracking import pyfunc, registry, runs, store
 
 
 def register(folder, name, labels=("a", "b"), **options):
@@ -70,6 +71,14 @@ print(result["confidence"][0], result["error"][1], sep=",")
     suffixes = {Path(file).suffix for file in (tmp_path / "copy").rglob("*")}
     assert ".safetensors" in suffixes
     assert not suffixes & {".pkl", ".pt", ".pth", ".pyc"}
+
+
+def test_the_pyfunc_of_an_amazon_model_blanks_automatic_titles(tmp_path):
+    origin = Origin(("title", "text"), "rating", amazon=True)
+    model = pyfunc._load_pyfunc(saved_model(tmp_path, config(origin=origin, **TINY)))
+    frame = pd.DataFrame({"title": ["Five Stars", None, "Hm"], "text": "fine"})
+    automatic, none, written = model.predict(frame)["confidence"]
+    assert automatic == pytest.approx(none, abs=1e-6) != written
 
 
 def free_port():

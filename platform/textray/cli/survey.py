@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,8 @@ BAR = 30
 
 
 def survey(found: Survey) -> None:
+    from textray.corpus.labels import MAX_CLASSES
+
     files = [
         (f.name + " (test set)" * f.held_out, f.format, " + ".join(f.text), f.label or "(none)")
         for f in found.files
@@ -33,7 +36,9 @@ def survey(found: Survey) -> None:
         line(f"Texts with more than one label: {found.conflicts:,}")
     if found.star_titles:
         line(f'Automatic titles such as "Five Stars", blanked: {found.star_titles:,}')
-    if found.labels:
+    if len(found.labels) > MAX_CLASSES:
+        line(f"{len(found.labels):,} labels are too many to train on. Check --label.")
+    elif found.labels:
         _bars("label", found.labels)
     if found.rows:
         _texts(found)
@@ -49,7 +54,8 @@ def _texts(found: Survey) -> None:
     cuts = ", ".join(f"{share:.1%} at {length}" for length, share in found.cut.items())
     line(f"Median length {found.median_length:,}. Texts cut: {cuts}.")
     lacking = f" It lacks, commonest first: {' '.join(found.uncovered)}" * bool(found.uncovered)
-    line(f"The papers' alphabet has {found.coverage:.2%} of the characters.{lacking}")
+    coverage = math.floor(found.coverage * 1e4) / 1e4  # 100% only if it lacks none
+    line(f"VDCNN's alphabet has {coverage:.2%} of the characters.{lacking}")
     line(f"Training would take encoder={found.encoder}.")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textray.corpus.columns import fold
 from textray.errors import require
 
 LAYOUTS = (  # a column that marks the dump, then its rating, title and text
@@ -22,15 +23,17 @@ def columns(names: Collection[str]) -> tuple[str, ...]:
     return next((layout[1:] for layout in LAYOUTS if set(layout) <= set(names)), ())
 
 
-def titles(names: Collection[str]) -> list[str]:
-    """Where a dump, or a file that was made from one, may have automatic titles."""
-    from_a_dump = any(mark in names for mark, *_ in LAYOUTS)
-    return [title for _, _, title, _ in LAYOUTS if from_a_dump]
+def is_dump(names: Collection[str]) -> bool:
+    """Or a file that was made from one."""
+    return any(fold(mark) in map(fold, names) for mark, *_ in LAYOUTS)
 
 
-def is_star_title(title: pa.Array) -> pa.BooleanArray:
-    """Amazon made these up from the rating, so they give the label away."""
-    return pc.is_in(pc.utf8_trim_whitespace(title), STAR_TITLES)
+def blank_star_titles(name: str, texts: pa.Array) -> tuple[pa.Array, pa.BooleanArray]:
+    """A column without the titles that Amazon made up from the rating, and where they were."""
+    if not any(fold(name) == fold(title) for _, _, title, _ in LAYOUTS):
+        return texts, pa.repeat(False, len(texts))
+    automatic = pc.is_in(pc.utf8_trim_whitespace(texts), STAR_TITLES)
+    return pc.if_else(automatic, "", texts), automatic
 
 
 def polarity(stars: str, file: str) -> str:

@@ -48,7 +48,10 @@ class Columns:
         titles = [name for name in self._among(TITLES) if name != label][:1]
         bodies = [name for name in self._among(["text"]) or self._among(BODIES) if name != label]
         if not bodies:
-            lengths = {n: fmean(map(len, v)) for n, v in self.sample().items() if v and n != label}
+            taken = {label, *self._among(["label", "id"])}
+            lengths = {
+                n: fmean(map(len, v)) for n, v in self.sample().items() if v and n not in taken
+            }
             longest = max(lengths.values(), default=0)
             bodies = [name for name, length in lengths.items() if length > longest / 2]
         if len(bodies) != 1:

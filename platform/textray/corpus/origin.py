@@ -13,6 +13,7 @@ class Origin:
     class_names: tuple[str, ...] = ()  # from classes.txt
     task: TaskKind = "full"
     documents: bool = False  # whether each text was a file
+    amazon: bool = False  # whether automatic titles were blanked
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:

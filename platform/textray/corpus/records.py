@@ -53,14 +53,14 @@ def standardise(source: Source, block: pa.RecordBatch, first_row: int) -> pa.Rec
 
 
 def _fields(source: Source, columns: dict[str, pa.Array]) -> tuple[pa.Array, pa.BooleanArray]:
-    texts = {name: columns[name] for name in source.text}
     star_title = pa.repeat(False, len(first := columns[source.text[0]]))
     if first.type == FIELDS:  # a prepared shard
         return first.cast(FIELDS), star_title
-    for name in texts.keys() & amazon.titles(source.table.names):
-        automatic = amazon.is_star_title(title := _as_text(texts[name]))
-        texts[name], star_title = pc.if_else(automatic, "", title), pc.or_(star_title, automatic)
-    return normalise([_as_text(text) for text in texts.values()]), star_title
+    texts = {name: _as_text(columns[name]) for name in source.text}
+    for name in texts if source.amazon else ():
+        texts[name], automatic = amazon.blank_star_titles(name, texts[name])
+        star_title = pc.or_(star_title, automatic)
+    return normalise(list(texts.values())), star_title
 
 
 def _label(source: Source, column: pa.Array) -> pa.Array:

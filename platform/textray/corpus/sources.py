@@ -26,6 +26,7 @@ class Source:
     label: str | None = None
     class_names: tuple[str, ...] = ()
     task: TaskKind = "full"
+    amazon: bool = False
     min_length: int | None = None
     max_length: int | None = None
     keep: tuple[tuple[str, pa.Field], ...] = ()  # its column, and that column in the output
@@ -39,7 +40,7 @@ class Source:
         if self.table.headerless:
             documents = isinstance(self.table, Documents)
             return Origin((), None, self.class_names, self.task, documents)
-        return Origin(self.text, self.label, task=self.task)
+        return Origin(self.text, self.label, task=self.task, amazon=self.amazon)
 
 
 def plan(
@@ -147,7 +148,8 @@ def _choose(table: Table, reading: Reading, like: Origin, labelled: bool | None)
         if pa.types.is_nested(kind := table.type(name)):
             raise TextrayError(f"{table.file.name}: column {name!r} holds {kind}, not text.")
     class_names = (table.class_names if label else ()) or like.class_names
-    return Source(table, text, label, class_names, reading.task or like.task)
+    from_a_dump = like.amazon or amazon.is_dump(table.names)
+    return Source(table, text, label, class_names, reading.task or like.task, from_a_dump)
 
 
 def _columns(table: Table) -> Columns:

@@ -52,7 +52,7 @@ class Survey:
     lengths: dict[int, int]  # rows of up to so many characters, and more than the key before
     median_length: int
     cut: dict[int, float]  # the share of rows that each `length` would cut
-    coverage: float  # the share of characters that the papers' alphabet has
+    coverage: float  # the share of characters that VDCNN's alphabet has
     uncovered: str  # the commonest that it lacks
     encoder: str  # that training would take
 

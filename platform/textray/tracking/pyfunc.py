@@ -13,6 +13,7 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import Object, Property
 
+from textray.corpus import amazon
 from textray.inference.config import ModelConfig, StoredModel
 from textray.text import pinyin
 
@@ -52,6 +53,8 @@ class _Model:
     def predict(self, frame: pd.DataFrame) -> pd.DataFrame:
         names = _input_columns(self.classifier.config)
         columns = [pa.array(frame[name].tolist(), pa.string(), from_pandas=True) for name in names]
+        if self.classifier.config.origin.amazon:
+            columns = [blanked for blanked, _ in map(amazon.blank_star_titles, names, columns)]
         return self.classifier.label_columns(columns).to_pandas().set_index(frame.index)
 
 

@@ -90,6 +90,8 @@ def test_every_sheet_of_texts_is_read_and_named(tmp_path):
         ("a.json", '[{"text": "a", "label": "x"}, {"text": "b"', "record 1 .* is cut off"),
         ("a.json", '[{"text": "a", "label": "x"}', "array is cut off"),
         ("a.json", '{\n"text": "a",\n"label": "x"\n}', "neither JSON lines"),
+        ("a.json", '{"text": {"0": "a"}, "label": {"0": "x"}}', 'orient="records"'),
+        ("a.json", '{"version": 1, "data": [{"text": "a", "label": "x"}]}', "neither JSON lines"),
         ("a.jsonl", '{"text": "é", "label": "x"}'.encode("cp1252"), "not utf-8.*--encoding"),
         ("a.txt", "__label__x é".encode("utf-16"), "not utf-8.*--encoding"),
         ("a.csv", "", "is empty"),

@@ -33,7 +33,7 @@ def _probe_text(file: File, text_names: Collection[str]) -> Table:
     head = file.head()
     start = "".join(head[:200].split())
     if file.suffix in JSON or start.startswith(('{"', '[{"')):
-        return (JsonArray if start.startswith("[") else JsonLines).probe(file)
+        return JsonArray.probe(file) if start.startswith("[") else JsonLines.probe(file, text_names)
     if Snap.fits(head):
         return Snap.probe(file)
     lines = [f"{line}\n" for line in not_blank(head.split("\n"))]

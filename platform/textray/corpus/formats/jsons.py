@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, Self
@@ -10,6 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from textray.corpus import files
+from textray.corpus.columns import fold
 from textray.corpus.files import File
 from textray.corpus.formats.table import (
     Malformed,
@@ -31,9 +32,12 @@ class JsonLines(Table):
     format = "JSON lines"
 
     @classmethod
-    def probe(cls, file: File) -> Self:
-        lines = list(islice(not_blank(chain.from_iterable(file.split())), SAMPLE_RECORDS))
-        return cls(file, _keys(file, [_decode(line) for line in lines]))
+    def probe(cls, file: File, text_names: Collection[str]) -> Self:
+        lines = islice(not_blank(chain.from_iterable(file.split())), SAMPLE_RECORDS)
+        sample = [_decode(line) for line in lines]
+        names = _keys(file, sample)
+        require(len(sample) != 1 or not _holds_a_table(sample[0], text_names), _shape_wanted(file))
+        return cls(file, names)
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return raw_blocks(map(not_blank, self.file.split()))
@@ -98,11 +102,21 @@ def _decode(line: str) -> Any:
 def _keys(file: File, sample: Sequence[Any]) -> tuple[str, ...]:
     objects: Iterable[dict[str, Any]] = (item for item in sample if isinstance(item, dict))
     names = tuple(dict.fromkeys(key for item in objects for key in item))
-    require(
-        names or not sample,
-        f"{file.name} is neither JSON lines, with an object on each line, nor an array of objects.",
-    )
+    require(names or not sample, _shape_wanted(file))
     return names
+
+
+def _holds_a_table(item: dict[str, Any], text_names: Collection[str]) -> bool:
+    """As pandas saves one by default, or as `{"data": [...]}`. It would pass for one record."""
+    plain = [key for key, value in item.items() if not isinstance(value, dict | list)]
+    return len(plain) < len(item) and not any(fold(key) in text_names for key in plain)
+
+
+def _shape_wanted(file: File) -> str:
+    return (
+        f"{file.name} is neither JSON lines, with a record on each line, nor an array of records. "
+        'From pandas, save it with orient="records".'
+    )
 
 
 def _record(item: Any, columns: Sequence[str], written: str = "") -> Record:

@@ -48,8 +48,9 @@ def test_a_file_to_score_has_no_labels(file):
 
 
 @pytest.mark.parametrize(
-    ("encoder", "taken", "coverage"), [("auto", "learned", 0), ("pinyin", "pinyin", 1)]
+    ("encoder", "taken", "coverage", "cut"),
+    [("auto", "learned", 0, 0), ("pinyin", "pinyin", 1, 0.5)],
 )
-def test_it_tries_the_alphabet(file, encoder, taken, coverage):
-    found = textray.inspect(file("text,label\n北京,a\n北京,b\n"), encoder=encoder)
-    assert (found.encoder, found.coverage) == (taken, coverage)
+def test_it_tries_the_encoder(file, encoder, taken, coverage, cut):
+    found = textray.inspect(file(f"text,label\n北京,a\n{'北京' * 20},b\n"), encoder=encoder)
+    assert (found.encoder, found.coverage, found.cut[128]) == (taken, coverage, cut)

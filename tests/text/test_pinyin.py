@@ -34,6 +34,12 @@ def test_hanzi_get_the_ids_of_their_pinyin(backward):
     assert found.to_arrow() == replace(encoder, pinyin=False)(spelt).to_arrow()
 
 
+def test_a_length_is_fitted_on_no_more_text_than_is_quick_to_spell():
+    sample = fields(["北" * 100] * 10_000)
+    assert len(ENCODER.affordable(sample)) == 2**19 // ENCODER.length
+    assert len(replace(ENCODER, pinyin=False).affordable(sample)) == 10_000
+
+
 def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "jieba", None)
     with pytest.raises(TextrayError, match=r"pip install.*\[pinyin\]"):

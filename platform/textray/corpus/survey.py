@@ -77,7 +77,7 @@ class Surveyor:
 
         usable = spills.hashed(chunk.usable.select(["fields", "label"]))
         self._keys.append(usable.select(spills.KEYS))
-        self._lengths.append(self._encoder().lengths(usable["fields"]))
+        self._lengths.append(normalise.lengths(usable["fields"]))
         sample = usable.select(["fields", "place"])
         sample = pa.concat_batches([self._sample or sample[:0], sample])
         lowest = np.argsort(sample["place"])[:TEXT_SAMPLE]
@@ -89,9 +89,13 @@ class Surveyor:
         distinct, conflicts = self._distinct(list(classes)) if len(lengths) else (0, 0)
         cuts = sorted({*CUTS, self.quantizing.length or CUTS[0]})
         bins = np.bincount(np.ceil(np.log2(lengths.clip(min=16))).astype(int))
-        coverage, uncovered, encoder = 1.0, "", self._encoder()
+        encoder = Encoder(
+            alphabets.CONNEAU, cuts[-1] + 1, pinyin=self.quantizing.encoder == "pinyin"
+        )
+        coverage, uncovered, needed = 1.0, "", lengths
         if self._sample:
-            texts = encoder.texts(self._sample["fields"])
+            texts = encoder.texts(encoder.affordable(self._sample["fields"]))
+            needed = pc.utf8_length(texts).to_numpy() if encoder.pinyin else lengths
             coverage, uncovered = alphabets.coverage(encoder.alphabet, texts)
             encoder = encoder.with_alphabet(self.quantizing.encoder, self._sample["fields"])
         return Survey(
@@ -106,15 +110,11 @@ class Surveyor:
             star_titles=self.star_titles,
             lengths={2**i: int(rows) for i, rows in enumerate(bins) if bins[: i + 1].any()},
             median_length=int(np.median(lengths)) if len(lengths) else 0,
-            cut={length: int((lengths > length).sum()) / max(len(lengths), 1) for length in cuts},
+            cut={length: int((needed > length).sum()) / max(len(needed), 1) for length in cuts},
             coverage=coverage,
             uncovered=uncovered,
             encoder=encoder.name,
         )
-
-    def _encoder(self) -> Encoder:
-        length = max(*CUTS, self.quantizing.length or 0) + 1
-        return Encoder(alphabets.CONNEAU, length, pinyin=self.quantizing.encoder == "pinyin")
 
     def _add_rejects(self, chunk: Chunk) -> None:
         rejected = chunk.rejected

@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textray.settings import EncoderKind
-from textray.text import alphabets, pinyin
+from textray.text import alphabets, normalise, pinyin
 from textray.text.alphabets import Alphabet
 from textray.text.normalise import join
 from textray.text.ragged import Ragged, offsets_of, ranges
+
+PINYIN_SAMPLE = 2**19  # characters
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,13 @@ class Encoder:
         measure = pc.binary_length if self.alphabet.unit == "byte" else pc.utf8_length
         return measure(self.texts(fields)).to_numpy()
 
+    def affordable(self, sample: pa.LargeListArray) -> pa.LargeListArray:
+        """As much of a sample as one process can encode in a few seconds."""
+        if not self.pinyin:
+            return sample
+        characters = normalise.lengths(sample).clip(max=self.length).cumsum()
+        return sample[: characters.searchsorted(PINYIN_SAMPLE) + 1]
+
     def with_alphabet(self, kind: EncoderKind, sample: pa.LargeListArray) -> Self:
         """Swap the paper's alphabet for another, if asked or if it cannot spell the sample."""
         if kind == "pinyin":
@@ -63,5 +72,5 @@ class Encoder:
 
     def with_fitted_length(self, sample: pa.LargeListArray, usable: range) -> Self:
         """Take the shortest usable length that holds 99% of the sample, or else the longest."""
-        needed = np.quantile(self.lengths(sample), 0.99)
+        needed = np.quantile(self.lengths(self.affordable(sample)), 0.99)
         return replace(self, length=next((n for n in usable if n >= needed), usable[-1]))

@@ -114,6 +114,21 @@ def test_polarity_is_a_balanced_sample_of_distinct_reviews(file, tmp_path):
         textray.prepare(path, tmp_path / "more", task="polarity", train_per_class=950)
 
 
+@pytest.mark.usefixtures("small_shards")
+def test_recutting_a_huge_corpus_changes_no_row(tmp_path, monkeypatch):
+    rows = reviews(5000)
+    path = write_csv(tmp_path / "a.csv", [("", "good"), *rows, *rows[::2]])
+    direct = textray.prepare(path, tmp_path / "direct")
+    monkeypatch.setattr(partition, "MOST_DIRECT", 3)
+    recut = textray.prepare(path, tmp_path / "recut")
+
+    assert partition.dimensions(len(direct.shards["train"]) * partition.SHARD_BYTES)[1] > 2
+    assert (recut.duplicates, recut.splits) == (2500, direct.splits)
+    for name in ("train-*", "validation-*", "rejects*"):
+        first, second = (sorted((tmp_path / out).glob(name)) for out in ("direct", "recut"))
+        assert pq.read_table(first).to_pylist() == pq.read_table(second).to_pylist()
+
+
 def test_the_fingerprint_follows_the_content_and_not_the_file(tmp_path):
     rows = reviews(200)
     lines = [json.dumps({"label": label, "text": text}) for text, label in reversed(rows)]

@@ -4,6 +4,7 @@ All copies of a text meet in one range, so de-duplication, sampling and the spli
 """
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,12 +20,12 @@ from textray.errors import require
 from textray.stored import atomically
 
 SHARD_BYTES = 64 * 2**20
-STORED = ["source", "row", "fields", "label"]
+MOST_DIRECT = 300  # shards; near here, recutting the spills costs as much as it saves
 
 
 @dataclass(frozen=True)
 class Partition:
-    spills: list[Path]
+    spills: list[list[Path]]  # those of each of some equal ranges of places
     test_spills: list[Path]
     classes: list[str]
     last_validation_lot: int
@@ -44,18 +45,29 @@ class Shard:
         return int(self.class_rows[split].sum())
 
 
+def dimensions(size: int) -> tuple[int, int]:
+    """The shards for so many bytes, and the ranges to recut the spills into, which divide them.
+
+    Every shard takes a piece of every spill, at 0.2 ms each: hours, for 500 million reviews. After
+    recutting into √shards ranges, it takes pieces only from the spills of its own range.
+    """
+    shards = math.ceil(size / SHARD_BYTES)
+    ranges = math.isqrt(shards) if shards > MOST_DIRECT else 1
+    return math.ceil(shards / ranges) * ranges, ranges
+
+
 def count_shard(number: int, partition: Partition) -> Shard:
     """What `write_shard` would write, without reading any text."""
     return _describe(number, *_divide(number, partition, spills.KEYS), partition.classes)
 
 
 def write_shard(number: int, partition: Partition) -> Shard:
-    splits, dropped = _divide(number, partition, [*STORED, "place", "lot"])
+    splits, dropped = _divide(number, partition, spills.SPILLED)
     for split, rows in splits.items():
         if len(rows):
             with atomically(partition.out / shard_name(split, number)) as draft:
                 pq.write_table(
-                    rows.select(STORED),
+                    rows.select(spills.STORED),
                     draft,
                     compression="zstd",
                     use_dictionary=["source", "label"],
@@ -107,7 +119,7 @@ def _divide(
             return rows
         return rows[_highest_lots(lot[rows], class_of[rows], partition.quotas[split][number])]
 
-    pool = gather(partition.spills)
+    pool = gather(partition.spills[number * len(partition.spills) // partition.shards])
     place, lot = pool["place"].to_numpy(), pool["lot"].to_numpy()
     class_of, held_out = _class_of(pool, partition.classes), lot <= partition.last_validation_lot
     distinct = spills.first_copies(pool)

@@ -24,6 +24,8 @@ from textray.text.ragged import Ragged
 HASHES = 2**64
 VALIDATION_BELOW = HASHES // 10
 KEYS = ["place", "lot", "label"]
+STORED = ["source", "row", "fields", "label"]
+SPILLED = [*STORED, "place", "lot"]
 TO_SPACES = bytes.maketrans(b"\t\n\v\f\r", b"     ")
 
 
@@ -75,12 +77,11 @@ def write(chunk: Chunk, folder: Path, distinct: bool) -> Spill:
 
     Copies that meet here already are dropped here, so that no one text can swell a shard.
     """
-    usable = hashed(chunk.usable.select(["source", "row", "fields", "label"]))
+    usable = hashed(chunk.usable.select(STORED))
     place, lot = usable["place"].to_numpy(), usable["lot"].to_numpy()
     order = first_copies(pa.table(usable)) if distinct else np.argsort(place, kind="stable")
     path = folder / f"{chunk.name}.arrow"
-    with atomically(path) as draft, pa.ipc.new_file(draft, usable.schema) as writer:
-        writer.write(usable.take(order))
+    _save(usable.take(order), path)
 
     if rejected := chunk.counts("error"):
         pq.write_table(pa.table(chunk.rejected).select(["source", "row", "error"]), _rejects(path))
@@ -109,12 +110,26 @@ def gather(spills: Sequence[Path], part: int, parts: int, columns: Sequence[str]
     return pa.concat_batches(pieces)
 
 
+def recut(spills: Sequence[Path], parts: int) -> list[Path]:
+    """The same records, as one spill for each of some equal ranges."""
+    paths = [spills[0].with_suffix(f".{part}.arrow") for part in range(parts)]
+    for part, path in enumerate(paths):
+        records = gather(spills, part, parts, SPILLED)
+        _save(records.take(np.argsort(records["place"].to_numpy(), kind="stable")), path)
+    return paths
+
+
 def save_rejects(spills: Sequence[Path], path: Path) -> None:
     if parts := [part for part in map(_rejects, spills) if part.exists()]:
         with pq.ParquetWriter(path, pq.read_schema(parts[0]), compression="zstd") as writer:
             for part in parts:
                 with pq.ParquetFile(part) as rejects:
                     writer.write_table(rejects.read())
+
+
+def _save(records: pa.RecordBatch, path: Path) -> None:
+    with atomically(path) as draft, pa.ipc.new_file(draft, records.schema) as writer:
+        writer.write(records)
 
 
 def _rejects(spill: Path) -> Path:

@@ -1,7 +1,6 @@
 """Files to a prepared corpus: plan, spill, shard, publish."""
 
 import hashlib
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -96,10 +95,10 @@ def build(pool: list[Source], test: list[Source], splitting: Splitting, out: Pat
             "Add more: a character network needs hundreds at the least.",
         )
 
-        count = math.ceil((read.size + tested.size) / partition.SHARD_BYTES)
-        layout = Partition(
-            read.paths, tested.paths, list(classes), int(read.lowest_lots[-1]), count, out
-        )
+        count, ranges = partition.dimensions(read.size + tested.size)
+        by_range = _recut(read.paths, ranges) if ranges > 1 else [read.paths]
+        last_lot = int(read.lowest_lots[-1])
+        layout = Partition(by_range, tested.paths, list(classes), last_lot, count, out)
         shards = _each_shard("Shuffling", partition.write_shard, _balance(layout, splitting))
         spills.save_rejects(read.paths + tested.paths, out / REJECTS)
 
@@ -169,6 +168,19 @@ def _spill(inputs: list[Source], folder: Path, splitting: Splitting, distinct: b
     for name, reasons in rejected.items():
         rejects.check(name, usable[name], reasons, splitting.max_errors)
     return replace(census, paths=sorted(census.paths))
+
+
+def _recut(paths: list[Path], ranges: int) -> list[list[Path]]:
+    """A group of spills at a time, so that the disk holds few of them twice."""
+    groups = [paths[i : i + ranges] for i in range(0, len(paths), ranges)]
+    done: dict[Path, list[Path]] = {}
+    with bar("Sorting", len(groups)) as progress:
+        for group, recut in datasets.map_items(lambda g: (g, spills.recut(g, ranges)), groups):
+            done[group[0]] = recut
+            for path in group:
+                path.unlink()
+            progress(len(done), f"{len(done)} of {len(groups)} groups")
+    return [[done[group[0]][part] for group in groups] for part in range(ranges)]
 
 
 def _balance(layout: Partition, splitting: Splitting) -> Partition:

@@ -37,10 +37,10 @@ def test_automatic_titles_do_not_give_the_label_away(dump):
 
 
 def test_another_file_keeps_such_a_title_unless_the_model_never_saw_one(file, dump):
-    path = file("Title,text,label\nFive Stars,a,x\n")
+    path = file("Title,Review Text,label\nFive Stars,a,x\n")
     assert read(path) == [(["Five Stars", "a"], "x")]
     [trained_on] = sources.plan([str(dump(("a", 5)))], Reading())
-    assert read(path, trained_on.origin, text=("title", "text")) == [(["a"], "x")]
+    assert read(path, trained_on.origin, text=("title", "review text")) == [(["a"], "x")]
 
 
 def test_polarity_sets_one_and_two_stars_against_four_and_five(dump):

@@ -25,7 +25,7 @@ def columns(names: Collection[str]) -> tuple[str, ...]:
 
 def is_dump(names: Collection[str]) -> bool:
     """Or a file that was made from one."""
-    return any(fold(mark) in map(fold, names) for mark, *_ in LAYOUTS)
+    return bool(columns(names)) or "asin" in map(fold, names)
 
 
 def blank_star_titles(name: str, texts: pa.Array) -> tuple[pa.Array, pa.BooleanArray]:

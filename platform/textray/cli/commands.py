@@ -10,6 +10,7 @@ from typer import Argument, Context, Option, Typer
 from textray.cli import flags, show, survey
 from textray.cli.chatter import diverted
 from textray.errors import TextrayError, require
+from textray.jobs import InspectJob
 
 app = Typer(
     help="Train text classifiers from raw characters, and score large dumps to Parquet.",
@@ -49,7 +50,9 @@ def demo(verbose: flags.Verbose = False) -> None:
 def inspect(
     context: Context,
     data: flags.Data,
-    sample: Annotated[int, Option(metavar="N", help="The most records to read.")] = 1_000_000,
+    sample: Annotated[
+        int, Option(metavar="N", help="The most records to read.")
+    ] = InspectJob.sample,
     set: flags.Set = None,
     text: flags.Text = None,
     label: flags.Label = None,

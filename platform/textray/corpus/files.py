@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
-from textray.errors import TextrayError, require
+from textray.errors import TextrayError
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
 MAX_RECORD = 16 * 2**20  # characters
@@ -84,11 +84,11 @@ class File:
             yield [rest.rstrip("\n")]
 
     def check_size(self, record: str) -> None:
-        require(
-            len(record) <= MAX_RECORD,
-            f"{self.name} has a record of over {MAX_RECORD:,} characters, "
-            "which is the limit for one record.",
-        )
+        if len(record) > MAX_RECORD:  # `require` would format its message for every line
+            raise TextrayError(
+                f"{self.name} has a record of over {MAX_RECORD:,} characters, "
+                "which is the limit for one record."
+            )
 
 
 def _codec(encoding: str | None) -> str:

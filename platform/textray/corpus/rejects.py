@@ -4,8 +4,9 @@ from collections import Counter
 
 from textray.console import counted
 from textray.errors import require
+from textray.text.normalise import NO_TEXT
 
-NO_TEXT, NO_LABEL = "no text", "no label"
+NO_LABEL = "no label"
 NEUTRAL, TOO_SHORT, TOO_LONG = "3 stars", "too short a text", "too long a text"
 UNWANTED = (NEUTRAL, TOO_SHORT, TOO_LONG)  # by the user's own choice
 

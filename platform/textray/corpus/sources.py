@@ -11,6 +11,7 @@ import pyarrow as pa
 from textray.corpus import amazon, labels
 from textray.corpus.columns import BODIES, TITLES, Columns, fold
 from textray.corpus.discovery import Search
+from textray.corpus.files import COMPRESSIONS
 from textray.corpus.formats.documents import Documents
 from textray.corpus.formats.lines import Lines
 from textray.corpus.formats.table import Table
@@ -74,9 +75,10 @@ def plan(
 
 def hold_out(sources: Sequence[Source]) -> list[Source]:
     """The files named as test data, if others are named as training data."""
+    packed = "|".join(map(re.escape, COMPRESSIONS))
 
     def named(split: str) -> list[Source]:  # test.csv.gz, test-00001.parquet or cooking.test
-        pattern = re.compile(rf"{split}(\.|[-_]\d|$)|.*\.{split}(\.(gz|bz2|xz|zst))?$", re.I)
+        pattern = re.compile(rf"{split}(\.|[-_]\d|$)|.*\.{split}({packed})?$", re.I)
         return [source for source in sources if pattern.match(Path(source.name).name)]
 
     return named("test") if named("train") else []

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from textray.text.ragged import offsets_of, ranges
 
 FIELDS = pa.large_list(pa.large_string())
+NO_TEXT = "no text"
 
 
 def normalise(columns: Sequence[pa.Array]) -> pa.LargeListArray:
@@ -32,7 +33,7 @@ def normalise(columns: Sequence[pa.Array]) -> pa.LargeListArray:
 
 def missing_text(fields: pa.LargeListArray) -> pa.StringArray:
     """An `error` column: null wherever a row has some text."""
-    return pc.if_else(pc.equal(fields.value_lengths(), 0), "no text", pa.scalar(None, pa.string()))
+    return pc.if_else(pc.equal(fields.value_lengths(), 0), NO_TEXT, pa.scalar(None, pa.string()))
 
 
 def lengths(fields: pa.LargeListArray) -> np.ndarray:

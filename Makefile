@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-system lint
 
 demo: .venv/installed
 	$(BIN)/textray demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --ignore tests/system
+
+test-system: .venv/installed-dev
+	$(BIN)/pytest tests/system
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

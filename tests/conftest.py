@@ -1,11 +1,15 @@
 """Fixtures import Ray and MLflow only when used, so the lower layers test without them."""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import settings
 
 from samples import TINY, reviews, write_csv
+from servers import Server, new_bucket
+from textray import TextrayError
+from textray.inference.classifier import Classifier
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -19,7 +23,8 @@ def home(tmp_path_factory):
         patch.setenv("TEXTRAY_HOME", str(folder))
         for name in [n for n in os.environ if n.startswith("MLFLOW_") and n.endswith("_URI")]:
             patch.delenv(name)
-        patch.delenv("RAY_ADDRESS", raising=False)
+        for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "TEXTRAY_STORAGE"):
+            patch.delenv(name, raising=False)
         yield folder
 
 
@@ -35,11 +40,70 @@ def file(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def cluster(home):
+def aws():
+    """Settings for an S3 server on loopback, in place of the user's own. It may not be up yet."""
+    server = Server("moto.server", "--host", "127.0.0.1", ready="/")
+    values = {
+        "AWS_ENDPOINT_URL": server.url,
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": "the-secret-of-the-bucket",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in values.items():
+            patch.setenv(name, value)
+        yield server, values
+
+
+@pytest.fixture(scope="session")
+def s3(aws):
+    with aws[0]:
+        yield aws[1]
+
+
+@pytest.fixture
+def bucket(s3):
+    return new_bucket()
+
+
+@pytest.fixture(scope="session")
+def cluster(home, aws):
     from textray.cluster import session
 
     with session.connected():
         yield
+
+
+@pytest.fixture(params=["disk", "bucket"])
+def root(request, tmp_path):
+    """An empty place of each kind. A glob would mistake its name."""
+    if request.param == "disk":
+        return tmp_path / "a [1] #%"
+    return request.getfixturevalue("bucket") / "a [1] #%"
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """`score` with its actors' work done in this process, for tests that run it many times."""
+    from textray.pipelines import score
+
+    def run(_, title, work, model, files, precision):
+        classifier = Classifier(model, "cpu", precision)
+        for remainder in files:
+            try:
+                yield from (work(classifier, chunk) for chunk in remainder)
+            except TextrayError as error:
+                yield score.Failure(error, remainder.file)
+
+    monkeypatch.setattr(score.actors.Pool, "run", run)
+    monkeypatch.setattr(score.actors.resources, "budget", lambda *_: None)
+    monkeypatch.setattr(score.session, "connected", nullcontext)
+    monkeypatch.setattr(score.visibility, "check_with_a_worker", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

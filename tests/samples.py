@@ -16,7 +16,7 @@ from textray.corpus import chunks, sources
 from textray.corpus.ids import Examples, IdShard
 from textray.corpus.origin import Origin
 from textray.inference import network
-from textray.inference.config import ModelConfig
+from textray.inference.config import ModelConfig, StoredModel
 from textray.settings import Reading
 from textray.text.normalise import normalise
 from textray.text.ragged import Ragged, offsets_of
@@ -124,6 +124,14 @@ def examples(rows, model_config):
 
 def id_shard(path, rows, model_config):
     return IdShard.write(path, examples(rows, model_config), len(model_config.labels))
+
+
+def register(folder, name, labels=("a", "b"), **options):
+    from textray.tracking import registry, runs
+
+    model = StoredModel.read(saved_model(folder, config(labels=labels, **TINY, **options)))
+    with runs.started(name) as run:
+        return registry.register(name, run.log_model(model), run.id, "vdcnn", 0.5)
 
 
 def saved_model(folder, model_config=None):

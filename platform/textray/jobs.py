@@ -4,7 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from textray.errors import require
-from textray.settings import Device, Hardware, Precision, Quantizing, Reading, Recipe, Splitting
+from textray.settings import (
+    Device,
+    Hardware,
+    Precision,
+    Quantizing,
+    Reading,
+    Recipe,
+    Recovery,
+    Splitting,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +44,15 @@ class TrainJob:
     model: str = "vdcnn"
     shape: Any  # the family's own settings
     name: str | None = None
+    from_: str | None = None  # a model whose weights to start from
     test: tuple[str, ...] = ()
     reading: Reading = field(default_factory=Reading)
     splitting: Splitting = field(default_factory=Splitting)
     quantizing: Quantizing = field(default_factory=Quantizing)
     training: Recipe = field(default_factory=Recipe)
     hardware: Hardware = field(default_factory=Hardware)
+    recovery: Recovery = field(default_factory=Recovery)
+    given: frozenset[str] = frozenset()  # the settings that the user chose
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,12 +35,15 @@ def parse(kind: type[J], options: Mapping[str, Any]) -> J:
         hints["shape"] = _shape(options)
 
     sections = {name: hint for name, hint in hints.items() if is_dataclass(hint)}
-    known = [name for name in hints if name not in sections]
+    known = [name for name in hints if name not in (*sections, "given")]
     known += [field.name for section in sections.values() for field in fields(section)]
     for key in options:
         require(key in known, f"There is no setting {key!r}. {suggest(key, known)}")
 
-    return _record(kind, options, {n: _record(s, options, {}) for n, s in sections.items()})
+    ready = {name: _record(section, options, {}) for name, section in sections.items()}
+    if kind is TrainJob:
+        ready["given"] = frozenset(options)
+    return _record(kind, options, ready)
 
 
 def flatten(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,7 +51,11 @@ def flatten(options: Mapping[str, Any]) -> dict[str, Any]:
     nested = options.get("set") or {}
     require(isinstance(nested, Mapping), "set takes a mapping, such as {depth: 17}.")
     given = [(key, value) for key, value in (*options.items(), *nested.items()) if key != "set"]
-    return {str(key).replace("-", "_"): value for key, value in given if value is not None}
+    return {_identifier(str(key)): value for key, value in given if value is not None}
+
+
+def _identifier(key: str) -> str:
+    return key.replace("-", "_") + "_" * (key == "from")
 
 
 def assignments(pairs: list[str]) -> dict[str, Any]:

@@ -15,7 +15,9 @@ TaskKind = Literal["full", "polarity"]
 
 
 def home() -> Path:
-    return Path(os.environ.get("TEXTRAY_HOME") or "~/.textray").expanduser().absolute()
+    name = os.environ.get("TEXTRAY_HOME") or "~/.textray"
+    require("://" not in name, "TEXTRAY_HOME is a folder. For a bucket, set TEXTRAY_STORAGE.")
+    return Path(name).expanduser().absolute()
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,24 @@ class Hardware:
     workers: int | None = None
     device: Device = "auto"
     address: str | None = None
+    wait_minutes: float = 15  # for nodes to come up, or a tracking server to come back
 
     def __post_init__(self) -> None:
-        _require_positive(self, "workers")
+        _require_positive(self, "workers", "wait_minutes")
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """How a training run outlives a failure. None of it changes the model."""
+
+    storage: str | None = None  # for shards and checkpoints
+    fresh: bool = False
+    checkpoint_seconds: float = 300
+    retries: int = 3  # since the last checkpoint
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "checkpoint_seconds")
+        require(self.retries >= 0, "retries cannot be below 0.")
 
 
 def _require_positive(settings: object, *names: str) -> None:

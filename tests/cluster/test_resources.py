@@ -1,7 +1,7 @@
 import pytest
 
 from textray import TextrayError
-from textray.cluster.resources import Budget, fit
+from textray.cluster.resources import Budget, fit, taken_on_trust
 from textray.settings import Hardware
 
 LAPTOP = [{"CPU": 8}]
@@ -36,3 +36,12 @@ def test_workers_fit_the_nodes(nodes, hardware, cpus_per_worker, expected):
 def test_an_impossible_request_fails_at_once(nodes, hardware, message):
     with pytest.raises(TextrayError, match=message):
         fit(hardware, nodes, None)
+
+
+def test_on_kuberay_the_user_says_what_will_come():
+    head = [{"CPU": 8}]
+    with pytest.raises(TextrayError, match="--device gpu with --workers N, or --device cpu"):
+        taken_on_trust(Hardware(), head)
+    wanted = Hardware(workers=3, device="gpu")
+    assert fit(wanted, head + taken_on_trust(wanted, head), None) == Budget(3, 1, "gpu")
+    assert taken_on_trust(Hardware(), CLUSTER) == []

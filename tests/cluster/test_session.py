@@ -1,6 +1,5 @@
 """The embedded Ray and MLflow, run from a bare shell as a user would."""
 
-import contextlib
 import ipaddress
 import json
 import os
@@ -9,13 +8,12 @@ import socketserver
 import subprocess
 import sys
 import threading
-import time
 
-import psutil
 import pytest
 
 import textray
 from samples import bare_environment
+from servers import Watched
 
 
 @pytest.fixture
@@ -32,49 +30,6 @@ def proxy():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_address[1]}", requests
         server.shutdown()
-
-
-class Watched:
-    """A `textray` command, with every process and socket that it was seen to have."""
-
-    def __init__(self, folder, environment, *arguments):
-        self.stdout, self.stderr = folder / "stdout", folder / "stderr"
-        with self.stdout.open("w") as stdout, self.stderr.open("w") as stderr:
-            self.process = psutil.Popen(
-                [sys.executable, "-m", "textray", *map(str, arguments)],
-                env=environment,
-                cwd=folder,
-                stdout=stdout,
-                stderr=stderr,
-                stdin=subprocess.DEVNULL,
-                start_new_session=True,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            )
-        self.family, self.sockets = {self.process}, set()
-
-    def watch(self, until=lambda: False, seconds=300):
-        deadline = time.monotonic() + seconds
-        while self.process.poll() is None and not until():
-            assert time.monotonic() < deadline, self.stderr.read_text()
-            for process in [self.process, *self.process.children(recursive=True)]:
-                self.family.add(process)
-                with contextlib.suppress(psutil.Error):
-                    for socket in process.net_connections():
-                        ends = filter(None, (socket.laddr, socket.raddr))
-                        self.sockets |= {(process.name(), socket.status, e.ip) for e in ends}
-            time.sleep(0.5)
-
-    def survivors(self):
-        _, alive = psutil.wait_procs(list(self.family), timeout=5)
-        return [p.cmdline() for p in alive if p.status() != psutil.STATUS_ZOMBIE]
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        for process in self.family:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
 
 
 def is_loopback(ip):

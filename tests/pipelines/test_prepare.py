@@ -6,7 +6,7 @@ import pytest
 
 import textray
 from samples import config, reviews, snap_block, write_csv
-from textray import TextrayError
+from textray import TextrayError, places
 from textray.corpus import ids, partition
 from textray.corpus.prepared import Prepared
 from textray.training.batches import Batches
@@ -158,3 +158,21 @@ def test_a_fault_found_by_the_workers_is_a_plain_message(tmp_path, tail, message
     with pytest.raises(TextrayError, match=message):
         textray.prepare(path, tmp_path / "out")
     assert list((tmp_path / "out").iterdir()) == []
+
+
+def test_a_half_written_corpus_is_refused_as_data_and_simply_done_again(
+    cluster, corpus, root, monkeypatch
+):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Prepared, "save", lambda _: 1 / 0)
+        textray.prepare(corpus, str(root))
+    for data in (root, root / "train-00000.parquet"):
+        with pytest.raises(TextrayError, match="half written"):
+            textray.train(str(data))
+
+    assert textray.prepare(corpus, str(root)).splits["test"] == 101
+    with pytest.raises(TextrayError, match=r"earlier result.*--overwrite"):
+        textray.prepare(corpus, str(root))
+    places.remove(root / "test-00000.parquet")
+    with pytest.raises(TextrayError, match=r"lacks test-00000\.parquet"):
+        textray.train(str(root))

@@ -57,8 +57,7 @@ def test_every_record_gets_one_row_that_agrees_with_predict(cluster, model, tmp_
     assert (success["model"], success["rows"], success["errors"]) == (str(model), 2501, 1)
     assert success["inputs"][str(data / "b.parquet")]["rows"] == 1
 
-    with pytest.raises(TextrayError, match=r"earlier result.*--overwrite"):
-        textray.score(model, data, out)
+    assert textray.score(model, data, out, keep="prediction").new_rows == 0
     (data / "a.csv").unlink()
     assert textray.score(model, data, out, overwrite=True).rows == 1
     assert {path.name for path in out.iterdir()} == {"_SUCCESS", "part-00000-000000.parquet"}

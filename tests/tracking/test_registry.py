@@ -1,26 +1,16 @@
-import contextlib
-import socket
 import subprocess
 import sys
-import time
-import urllib.request
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
 
 import textray
-from samples import TINY, config, saved_model
+from samples import TINY, config, register, saved_model
+from servers import Server, free_port, mlflow_server
 from textray import TextrayError
 from textray.corpus.origin import Origin
-from textray.tracking import pyfunc, registry, runs, store
-
-
-def register(folder, name, labels=("a", "b"), **options):
-    model = saved_model(folder, config(labels=labels, **TINY, **options))
-    with runs.started(name) as run:
-        return registry.register(name, run.log_model(model), run.id, "vdcnn", 0.5)
+from textray.tracking import pyfunc, registry, store
 
 
 def test_only_promote_moves_the_champion(tmp_path):
@@ -53,6 +43,12 @@ def test_a_wrong_reference_gets_a_message(tmp_path, reference, message):
         textray.load(reference)
 
 
+def test_a_run_that_registers_again_gets_the_version_that_it_has(tmp_path):
+    first = register(tmp_path, "once")
+    assert registry.register("once", "unused", first.run_id, "vdcnn", 0.5) == first
+    assert [v.version for v in registry.versions() if v.name == "once"] == [1]
+
+
 def test_the_pyfunc_has_no_pickle_and_agrees_with_predict(tmp_path):
     version = register(tmp_path, "served", origin=Origin(("title", "body"), "label"))
     script = f"""
@@ -81,46 +77,17 @@ def test_the_pyfunc_of_an_amazon_model_blanks_automatic_titles(tmp_path):
     assert automatic == pytest.approx(none, abs=1e-6) != written
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@contextlib.contextmanager
-def server(*arguments):
-    port = free_port()
-    process = psutil.Popen([sys.executable, "-m", *arguments, "--port", str(port)])
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        for _ in range(240):
-            with contextlib.suppress(OSError):
-                direct.open(f"http://127.0.0.1:{port}/health", timeout=5)
-                break
-            assert process.poll() is None
-            time.sleep(0.5)
-        yield f"http://127.0.0.1:{port}", process
-    finally:
-        for member in [*process.children(recursive=True), process]:
-            member.kill()
-        process.wait()
-
-
 def test_ui_serves_the_store_on_loopback(tmp_path, monkeypatch):
     register(tmp_path, "shown")
-    with server("textray", "ui") as (url, process):
-        family = [process, *process.children(recursive=True)]
-        assert {c.laddr.ip for p in family for c in p.net_connections()} == {"127.0.0.1"}
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+    with Server("textray", "ui") as ui:
+        assert {c.laddr.ip for p in ui.family() for c in p.net_connections()} == {"127.0.0.1"}
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", ui.url)
         assert "shown" in [version.name for version in registry.versions()]
 
 
 def test_a_users_server_holds_the_model(tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-    monkeypatch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
-    options = ["--backend-store-uri", f"sqlite:///{tmp_path}/db", "--workers", "1"]
-    options += ["--artifacts-destination", str(tmp_path / "artifacts")]
-    with server("mlflow", "server", *options) as (url, _):
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+    with mlflow_server(tmp_path, tmp_path / "artifacts") as server:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
         register(tmp_path / "model", "remote")
         assert textray.load("remote").labels == ["a", "b"]
     assert list((tmp_path / "artifacts").rglob("model.safetensors"))

@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 
 from samples import TINY, config, examples, fields, id_shard, reviews, seasoned
 from textray.inference.classifier import Classifier
-from textray.inference.config import StoredModel
+from textray.inference.config import StoredModel, is_model
 from textray.settings import Recipe
 from textray.training.learner import Learner
 from textray.training.loop import Task, Validated, fit
@@ -24,6 +25,7 @@ DEVICES = [
 def train(tmp_path):
     def train(model, rows=None, validation=VALIDATION, weights=(1, 1, 1), device="cpu", **recipe):
         rows = rows or reviews(800)
+        shutil.rmtree(tmp_path / "model", ignore_errors=True)
         task = Task(
             model,
             Schedule.of(Recipe(**recipe), len(rows), model.shape["width"]),
@@ -79,7 +81,7 @@ def test_training_stops_when_validation_worsens_and_keeps_the_best(train, tmp_pa
 def test_a_diverged_model_is_not_saved(train, tmp_path):
     [only] = train(config("charcnn", **TINY), recipe="paper", lr=1e9, epoch_steps=20)
     assert math.isnan(only.metrics.log_loss)
-    assert not (tmp_path / "model").exists()
+    assert not is_model(tmp_path / "model")
 
 
 def test_class_weights_move_the_decision(train):

@@ -2,12 +2,11 @@
 
 import io
 import sys
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
-from textray.cli import flags, show, survey
+from textray.cli import cluster, flags, show, survey
 from textray.cli.chatter import diverted
 from textray.errors import TextrayError, require
 from textray.jobs import InspectJob
@@ -20,6 +19,7 @@ app = Typer(
 )
 models = Typer(help="List the registered models, or promote one.")
 app.add_typer(models, name="models")
+app.add_typer(cluster.jobs, name="jobs")
 
 
 def _execute(command: str, options: dict[str, Any]) -> None:
@@ -89,11 +89,17 @@ def prepare(
 def train(
     context: Context,
     data: flags.Data,
-    model: Annotated[str, Option(metavar="FAMILY", help="vdcnn or charcnn.")] = "vdcnn",
+    model: Annotated[
+        str | None, Option(metavar="FAMILY", help="vdcnn, the default, or charcnn.")
+    ] = None,
     name: Annotated[str | None, Option(help="Its name in MLflow. By default, the file's.")] = None,
     test: flags.Test = None,
     epochs: Annotated[int | None, Option(help="By default, to suit the corpus's size.")] = None,
     seed: Annotated[int, Option(help="For the weights and the order of the rows.")] = 0,
+    from_: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Start from this model's weights.")
+    ] = None,
+    fresh: Annotated[bool, Option("--fresh", help="Do not resume an unfinished run.")] = False,
     set: flags.Set = None,
     text: flags.Text = None,
     label: flags.Label = None,
@@ -102,10 +108,11 @@ def train(
     workers: flags.Workers = None,
     device: flags.Device = None,
     address: flags.Address = None,
+    storage: flags.Storage = None,
     json: flags.Json = False,
     verbose: flags.Verbose = False,
 ) -> None:
-    """Train a classifier, and register it in MLflow."""
+    """Train a classifier, and register it in MLflow. After a crash, the same command resumes."""
     _execute("train", context.params)
 
 
@@ -114,6 +121,7 @@ def evaluate(
     context: Context,
     model: flags.Model,
     data: flags.Data,
+    set: flags.Set = None,
     text: flags.Text = None,
     label: flags.Label = None,
     task: flags.Task = None,
@@ -142,6 +150,7 @@ def score(
     max_errors: Annotated[
         float, Option(metavar="SHARE", help="Fail if more of a file's records have no score.")
     ] = 0.05,
+    set: flags.Set = None,
     text: flags.Text = None,
     encoding: flags.Encoding = None,
     workers: flags.Workers = None,
@@ -151,7 +160,7 @@ def score(
     json: flags.Json = False,
     verbose: flags.Verbose = False,
 ) -> None:
-    """Label every record of the files, and write the results to Parquet."""
+    """Label every record of the files, to Parquet. The same command again does what is left."""
     _execute("score", context.params)
 
 
@@ -183,7 +192,7 @@ def _standard_input() -> list[str]:
 
 @app.command()
 def run(
-    job: Annotated[Path, Argument(metavar="JOB.yaml", help="A command, written down.")],
+    job: flags.Job,
     set: flags.Set = None,
     json: flags.Json = False,
     verbose: flags.Verbose = False,
@@ -193,6 +202,9 @@ def run(
 
     command, options = schema.read_job_file(job)
     _execute(command, {**options, "set": set, "json": json, "verbose": verbose})
+
+
+app.command()(cluster.submit)
 
 
 @models.callback(invoke_without_command=True)

@@ -1,5 +1,6 @@
 """The arguments and flags that commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -7,10 +8,11 @@ from typer import Argument, Option
 READING, HARDWARE, OUTPUT = "Reading", "Hardware", "Output"
 
 Data = Annotated[
-    list[str], Argument(help="Files, folders, globs, a prepared corpus, or a name such as ag_news.")
+    list[str], Argument(help="Files, folders, globs, URIs, a prepared corpus, or a known corpus.")
 ]
 Model = Annotated[str, Argument(help="NAME, NAME@3, NAME@ALIAS, an MLflow URI or a folder.")]
-Out = Annotated[str, Option(metavar="DIR", help="A new or empty folder.")]
+Job = Annotated[Path, Argument(metavar="JOB.yaml", help="A command, written down.")]
+Out = Annotated[str, Option(metavar="DIR", help="A folder of its own, or an s3:// URI.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
 Test = Annotated[
     list[str] | None,
@@ -52,6 +54,14 @@ Device = Annotated[
 Address = Annotated[
     str | None,
     Option(metavar="HOST:PORT", help="A running Ray cluster to join.", rich_help_panel=HARDWARE),
+]
+Storage = Annotated[
+    str | None,
+    Option(
+        metavar="DIR",
+        help="A bucket or shared folder for shards and checkpoints.",
+        rich_help_panel=HARDWARE,
+    ),
 ]
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object.", rich_help_panel=OUTPUT)]

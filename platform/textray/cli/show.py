@@ -29,7 +29,7 @@ stdout = Console(markup=False, highlight=False, emoji=False)
 
 def result(command: str, value: Any, options: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
-        _json({"predictions": value} if command == "predict" else value)
+        as_object({"predictions": value} if command == "predict" else value)
     elif command == "prepare":
         prepared(value, options["out"])
     elif command == "predict":
@@ -53,6 +53,11 @@ def training(run: Training) -> None:
     metrics("Validation", run.validation, by_class=run.test is None)
     if run.test:
         metrics("Test", run.test)
+    if rival := run.rival:
+        line(
+            f"The champion, {rival.model}, on the same validation rows: "
+            f"accuracy {rival.validation.accuracy:.2%}, against {run.validation.accuracy:.2%} now."
+        )
     version = f"{run.name}@{run.version}"
     line(f"Registered {version} after {duration(run.seconds)}.")
     if run.champion:
@@ -79,7 +84,11 @@ def metrics(title: str, measured: Metrics, by_class: bool = True) -> None:
 
 
 def scores(scored: Scores) -> None:
-    line(f"Wrote {scored.rows:,} rows to {scored.out} in {duration(scored.seconds)}.")
+    held = f" It now holds {scored.rows:,}." * (scored.rows > scored.new_rows)
+    if scored.new_rows:
+        line(f"Wrote {scored.new_rows:,} rows to {scored.out} in {duration(scored.seconds)}.{held}")
+    else:
+        line(f"Nothing new to score. {scored.out} holds {scored.rows:,} rows.")
     if scored.errors:
         line(f"Rows with an error in place of a prediction: {counted(scored.rejected)}")
     if scored.star_titles:
@@ -97,7 +106,7 @@ def predictions(texts: Iterable[str], predicted: Iterable[Prediction]) -> None:
 
 def versions(found: Sequence[Version], as_json: bool) -> None:
     if as_json:
-        _json({"models": found})
+        as_object({"models": found})
     elif not found:
         line("No models yet. Train one: textray train DATA, or textray demo")
     else:
@@ -116,7 +125,7 @@ def versions(found: Sequence[Version], as_json: bool) -> None:
 
 def promoted(version: Version, alias: str, as_json: bool) -> None:
     if as_json:
-        _json(version)
+        as_object(version)
     else:
         line(f"{version.name}@{alias} is now version {version.version}.")
 
@@ -139,5 +148,5 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[str]], most: int = MOS
     stdout.print(grid)
 
 
-def _json(value: Any) -> None:
+def as_object(value: Any) -> None:
     print(json.dumps(value, default=asdict))

@@ -2,68 +2,94 @@
 
 A block holds one pickled item. So Ray neither splits nor merges chunks, and a result can be named
 after its chunk. Results stream back in no fixed order.
+
+Files are read and prepared on the driver's node. Other nodes only run networks, so losing one loses
+no more than the chunks in its hands, and no GPU is rented to parse text.
 """
 
 import logging
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import pyarrow as pa
 import ray.data
-from ray.data import ActorPoolStrategy, Dataset, TaskPoolStrategy
+from ray._private.utils import get_num_cpus
+from ray.data import ActorPoolStrategy, Dataset, ExecutionResources, TaskPoolStrategy
 
+from textray.cluster import nodes
 from textray.cluster.resources import Budget
-from textray.corpus import chunks
-from textray.corpus.chunks import Chunk
-from textray.corpus.sources import Source
-from textray.errors import OnFailure, TextrayError, fail
+from textray.cluster.waiting import POLL_SECONDS
+from textray.corpus.chunks import Chunk, Remainder
+from textray.errors import TextrayError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+READ_AHEAD_BYTES = 64 * 2**20  # for each actor; a reader is far quicker than a network
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A user's mistake travels as data, so that it arrives unwrapped and stops no other file."""
+
+    error: TextrayError
+    file: int = 0
+
 
 def map_items(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    return _results(_map(_dataset(items), _Work(work).run))
+    return without_failures(_results(_map_here(_dataset(items), work)))
 
 
-def map_chunks(work: Callable[[Chunk], R], sources: Sequence[Source]) -> Iterator[R]:
-    readers = int(ray.cluster_resources()["CPU"])
-    return _results(_map(_chunks(sources, readers), _Work(work).run))
+def map_chunks(work: Callable[[Chunk], R], files: Sequence[Remainder]) -> Iterator[R]:
+    return without_failures(_results(_map_here(_chunks(files, _cores()), work)))
 
 
 def map_chunks_in_actors(
     start: Callable[[], Callable[[Chunk], R]],
-    sources: Sequence[Source],
+    files: Sequence[Remainder],
     budget: Budget,
-    on_failure: OnFailure = fail,
-) -> Iterator[R]:
+    while_idle: Callable[[], object],
+) -> Iterator[R | Failure]:
     """Each actor calls `start` once, and the function that it returns on every chunk."""
     dataset = _map(
-        _chunks(sources, readers=budget.workers),
+        _chunks(files, readers=min(budget.workers, _cores())),
         _Actor,
         fn_constructor_args=[ray.put(start)],
         compute=ActorPoolStrategy(size=budget.workers, max_tasks_in_flight_per_actor=2),
         num_cpus=budget.threads,
-        num_gpus=int(budget.device == "gpu"),
+        num_gpus=budget.each.get("GPU", 0),
     )
-    return _results(dataset, on_failure)
+    dataset.context.execution_options.resource_limits = ExecutionResources.for_limits(
+        cpu=budget.workers * budget.threads,
+        gpu=budget.workers * budget.each.get("GPU", 0),
+        object_store_memory=budget.workers * READ_AHEAD_BYTES,
+    )
+    return _results(dataset, while_idle)
 
 
-def _chunks(sources: Sequence[Source], readers: int) -> Dataset:
+def without_failures(results: Iterator[R | Failure]) -> Iterator[R]:
+    for result in results:
+        if isinstance(result, Failure):
+            raise result.error
+        yield result
+
+
+def _chunks(files: Sequence[Remainder], readers: int) -> Dataset:
     # Readers reserve no CPU, so they can never be starved by the workers that wait for them.
-    numbered = _dataset(list(enumerate(sources)))
-    pool = TaskPoolStrategy(size=min(readers, len(sources)))
-    return _map(numbered, _read, num_cpus=0, compute=pool)
+    pool = TaskPoolStrategy(size=min(readers, len(files)))
+    return _map(_dataset(files), _read, num_cpus=0, compute=pool, **nodes.pinned(nodes.own()))
 
 
 def _read(block: pa.Table) -> Iterator[pa.Table]:
-    for number, source in _items(block):
+    for remainder in _items(block):
         try:
-            yield from map(_block, chunks.read(source, number))
-        except TextrayError as mistake:  # travels as data, to reach the user unwrapped
-            yield _block(mistake)
+            yield from map(_block, remainder)
+        except TextrayError as mistake:
+            yield _block(Failure(mistake, remainder.file))
 
 
 class _Work:
@@ -73,9 +99,9 @@ class _Work:
     def run(self, block: pa.Table) -> Iterator[pa.Table]:
         for item in _items(block):
             try:
-                yield _block(item if isinstance(item, TextrayError) else self.work(item))
+                yield _block(item if isinstance(item, Failure) else self.work(item))
             except TextrayError as mistake:
-                yield _block(mistake)
+                yield _block(Failure(mistake, item.file if isinstance(item, Chunk) else 0))
 
 
 class _Actor(_Work):
@@ -84,6 +110,21 @@ class _Actor(_Work):
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         yield from self.run(block)
+
+
+def _map_here(dataset: Dataset, work: Callable[[Any], Any]) -> Dataset:
+    """A head that offers Ray no CPU, to keep workers off it, still has its cores for this."""
+    cpus = int("CPU" in nodes.live()[nodes.own()])
+    pool, here = TaskPoolStrategy(size=_cores()), nodes.pinned(nodes.own())
+    dataset = _map(dataset, _Work(work).run, num_cpus=cpus, compute=pool, **here)
+    # Or Ray Data would ask an autoscaler for nodes that this work cannot use.
+    limits = ExecutionResources.for_limits(cpu=_cores(), gpu=0)
+    dataset.context.execution_options.resource_limits = limits
+    return dataset
+
+
+def _cores() -> int:
+    return int(nodes.live()[nodes.own()].get("CPU") or get_num_cpus())
 
 
 def _dataset(items: Sequence[Any]) -> Dataset:
@@ -100,13 +141,22 @@ def _map(dataset: Dataset, function: Any, **options: Any) -> Dataset:
     return dataset.map_batches(function, batch_size=None, batch_format="pyarrow", **options)
 
 
-def _results(dataset: Dataset, on_failure: OnFailure = fail) -> Iterator[Any]:
-    for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        for item in _items(block):
-            if isinstance(item, TextrayError):
-                on_failure(item)
-            else:
-                yield item
+def _results(dataset: Dataset, while_idle: Callable[[], object] = lambda: None) -> Iterator[Any]:
+    """Ray Data waits without end for a node, so it is waited on from another thread."""
+    executor = dataset._create_executor()  # the public iterators cannot be stopped from outside
+    bundles: Iterator[Any] = iter(dataset._build_bundle_iterator(executor))
+    with ThreadPoolExecutor(1) as waiter:
+        try:
+            while True:
+                coming = waiter.submit(next, bundles, None)
+                while not wait([coming], POLL_SECONDS).done:
+                    while_idle()
+                if (bundle := coming.result()) is None:
+                    return
+                for block in ray.get(list(bundle.block_refs)):
+                    yield from _items(block)
+        finally:
+            executor.shutdown(force=True)
 
 
 def _block(item: Any) -> pa.Table:
@@ -114,4 +164,4 @@ def _block(item: Any) -> pa.Table:
 
 
 def _items(block: pa.Table) -> Iterator[Any]:
-    return (pickle.loads(item.as_buffer()) for item in block["item"])
+    return (pickle.loads(item.as_buffer()) for item in block["item"]) if len(block) else iter(())

@@ -2,7 +2,9 @@
 
 import logging
 import signal
+import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,13 +16,17 @@ from typing import Any, TypeVar
 import ray.train.torch
 import torch
 import torch.distributed as dist
-from ray.train import RunConfig, ScalingConfig
+from pyarrow.fs import FSSpecHandler, PyFileSystem
+from ray.train import ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _TorchBackend
+from ray.train.v2.api.config import FailureConfig, RunConfig
 from ray.util.queue import Queue
 
-from textray.cluster.resources import Budget, on_loopback
+from textray.cluster import nodes
+from textray.cluster.resources import Budget
 from textray.inference import devices
+from textray.places import Place
 
 E = TypeVar("E")
 
@@ -28,11 +34,11 @@ E = TypeVar("E")
 def run(
     work: Callable[[torch.device, Callable[[E], None]], None],
     budget: Budget,
-    scratch: Path,
+    scratch: Place,
     on_event: Callable[[E], None],
 ) -> None:
     """Call `work(device, report)` on every worker. What they report reaches `on_event` here."""
-    events = Queue(actor_options={"num_cpus": 0})
+    events = Queue(actor_options={"num_cpus": 0, **nodes.pinned(nodes.own())})
 
     def on_each_worker() -> None:
         devices.dedicate_process(budget.threads)
@@ -43,28 +49,36 @@ def run(
             on_event(event)
 
     logging.getLogger("ray.train").setLevel(logging.WARNING)
-    gpus = int(budget.device == "gpu")
-    backend = "nccl" if gpus else "gloo"
-    local = on_loopback()
-    trainer = (_LocalTrainer if local else TorchTrainer)(
-        on_each_worker,
-        torch_config=_FileConfig(backend, folder=scratch) if local else TorchConfig(backend),
-        scaling_config=ScalingConfig(
-            num_workers=budget.workers,
-            use_gpu=bool(gpus),
-            resources_per_worker={"CPU": budget.threads, "GPU": gpus},
-        ),
-        run_config=RunConfig(name=scratch.name, storage_path=str(scratch)),
-    )
-    with ThreadPoolExecutor(1) as pool:
+    on_gpu, local = budget.device == "gpu", nodes.on_loopback()
+    backend = "nccl" if on_gpu else "gloo"
+    with tempfile.TemporaryDirectory() as meeting, ThreadPoolExecutor(1) as pool:
+        trainer = (_LocalTrainer if local else TorchTrainer)(
+            on_each_worker,
+            torch_config=_FileConfig(backend, folder=meeting) if local else TorchConfig(backend),
+            scaling_config=ScalingConfig(
+                num_workers=budget.workers, use_gpu=on_gpu, resources_per_worker=budget.each
+            ),
+            run_config=_one_attempt(scratch),
+        )
         listening = pool.submit(listen)
         try:
             with _interruptible():
                 trainer.fit()
         finally:
             events.put(None)
-    events.shutdown(force=True)
     listening.result()
+
+
+def _one_attempt(scratch: Place) -> Any:  # mypy sees Train v1's RunConfig
+    path, filesystem = str(scratch), None
+    if not isinstance(scratch, Path):
+        path, filesystem = scratch.path, PyFileSystem(FSSpecHandler(scratch.fs))
+    return RunConfig(
+        name=uuid.uuid4().hex,
+        storage_path=path,
+        storage_filesystem=filesystem,
+        failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
+    )
 
 
 @contextmanager
@@ -91,7 +105,7 @@ class _LocalTrainer(TorchTrainer):
 class _FileConfig(TorchConfig):
     """Workers meet through a file, because torch's TCP store listens on every interface."""
 
-    folder: Path = Path()
+    folder: str = ""
 
     @property
     def backend_cls(self) -> type:
@@ -103,7 +117,7 @@ class _FileBackend(_TorchBackend):
         size = len(worker_group)
 
         def join(rank: int) -> None:
-            store = dist.FileStore(str(config.folder / "rendezvous"), size)
+            store = dist.FileStore(f"{config.folder}/rendezvous", size)
             timeout = timedelta(seconds=config.timeout_s)
             dist.init_process_group(
                 config.backend, timeout=timeout, world_size=size, rank=rank, store=store

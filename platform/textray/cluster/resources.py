@@ -1,12 +1,11 @@
 """Fitting workers to the cluster before any is started, since Ray would wait for ever."""
 
-import ipaddress
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import ray
-
+from textray.cluster import nodes
+from textray.cluster.nodes import Shape
 from textray.errors import require
 from textray.settings import Hardware
 
@@ -23,42 +22,59 @@ class Budget:
         each = "a GPU" if self.device == "gpu" else f"{self.threads} CPU{'s' * (self.threads > 1)}"
         return f"{self.workers} workers with {each} each" if self.workers > 1 else each
 
+    @property
+    def each(self) -> dict[str, float]:
+        return {"CPU": self.threads} | ({"GPU": 1} if self.device == "gpu" else {})
+
+    def room(self, shapes: Iterable[Shape]) -> int:
+        """How many such workers these nodes hold."""
+        return sum(
+            int(min(shape.get(name, 0) // amount for name, amount in self.each.items()))
+            for shape in shapes
+        )
+
 
 def budget(hardware: Hardware, cpus_per_worker: int | None = None) -> Budget:
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if on_loopback() and "GPU" in nodes[0]:
+    """Judged by what the cluster can provide, whether or not those nodes are up."""
+    shapes = nodes.at_full_size()
+    if nodes.is_embedded() and "GPU" in shapes[0]:
         import torch
 
         # Ray counts cards that a CPU build of PyTorch cannot use.
-        nodes = [{**node, "GPU": min(node["GPU"], torch.cuda.device_count())} for node in nodes]
-    return fit(hardware, nodes, cpus_per_worker)
+        shapes = [{**shapes[0], "GPU": min(shapes[0]["GPU"], torch.cuda.device_count())}]
+    if nodes.on_kuberay():
+        shapes += taken_on_trust(hardware, shapes)
+    return fit(hardware, shapes, cpus_per_worker)
 
 
-def fit(
-    hardware: Hardware, nodes: Sequence[Mapping[str, float]], cpus_per_worker: int | None
-) -> Budget:
+def taken_on_trust(hardware: Hardware, shapes: Sequence[Shape]) -> list[Shape]:
+    """The least nodes that must yet come, on a cluster that does not say what it can add."""
+    require(
+        hardware.device != "auto" or any("GPU" in shape for shape in shapes),
+        "No GPU node is up, and KubeRay does not say whether it can add one. "
+        "Pass --device gpu with --workers N, or --device cpu.",
+    )
+    least = Budget(hardware.workers or 1, 1, "cpu" if hardware.device == "cpu" else "gpu")
+    return [least.each] * (least.workers - least.room(shapes))
+
+
+def fit(hardware: Hardware, shapes: Sequence[Shape], cpus_per_worker: int | None) -> Budget:
     """By default a worker for each GPU; without GPUs, one for each node or `cpus_per_worker`."""
-    sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
-    has_gpu = any(gpus for _, gpus in sizes)
+    has_gpu = any(shape.get("GPU") for shape in shapes)
     require(has_gpu or hardware.device != "gpu", "No GPU was found. Use --device cpu.")
     on_gpu = has_gpu and hardware.device != "cpu"
+    device: Literal["cpu", "gpu"] = "gpu" if on_gpu else "cpu"
 
     def room(threads: int) -> int:
-        return sum(min(cpus // threads, gpus if on_gpu else cpus) for cpus, gpus in sizes)
+        return Budget(1, threads, device).room(shapes)
 
-    most, unit = room(1), "GPU" if on_gpu else "CPU"
+    most = room(1)
     require(most, "The cluster has no CPU to run on.")
-    widest = GPU_WORKER_THREADS if on_gpu else max(cpus for cpus, _ in sizes)
+    widest = GPU_WORKER_THREADS if on_gpu else int(max(shape.get("CPU", 0) for shape in shapes))
     workers = hardware.workers or (most if on_gpu else room(min(cpus_per_worker or widest, widest)))
     require(
         workers <= most,
-        f"--workers {workers} needs a {unit} for each, and there is room for {most}. "
+        f"--workers {workers} needs a {device.upper()} for each, and there is room for {most}. "
         f"Use --workers {most} or fewer.",
     )
-    threads = max(n for n in range(1, widest + 1) if room(n) >= workers)
-    return Budget(workers, threads, "gpu" if on_gpu else "cpu")
-
-
-def on_loopback() -> bool:
-    """Whether the whole cluster is this machine, closed to others."""
-    return ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
+    return Budget(workers, max(n for n in range(1, widest + 1) if room(n) >= workers), device)

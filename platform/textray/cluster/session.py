@@ -49,7 +49,8 @@ def connected(address: str | None = None) -> Iterator[None]:
 def _joined(address: str) -> Iterator[None]:
     require(
         "://" not in address,
-        "Ray Data needs to run on a node of the cluster. There, use --address auto or HOST:PORT.",
+        "From outside a cluster, use: textray submit JOB.yaml --address URL\n"
+        "On one of its nodes, use --address auto or HOST:PORT.",
     )
     try:
         ray.init(address, **_logging())
@@ -73,14 +74,12 @@ def _embedded() -> Iterator[None]:
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     own_home = {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
     real_home = {"HOME": str(Path.home())}
-    # Some of Ray's parts would call one another through the user's proxy.
-    direct = f"127.0.0.1,localhost,{getproxies().get('no', '')}".rstrip(",")
 
     was_open, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     try:
-        with _environment({**_EMBEDDED, "RAY_AUTH_TOKEN": _TOKEN, "no_proxy": direct}):
+        with environment({**_EMBEDDED, "RAY_AUTH_TOKEN": _TOKEN, **loopback_unproxied()}):
             try:
-                with _environment(own_home):
+                with environment(own_home):
                     ray.init(
                         "local",
                         include_dashboard=False,
@@ -97,6 +96,11 @@ def _embedded() -> Iterator[None]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def loopback_unproxied() -> dict[str, str]:
+    """Some of Ray's parts would call this machine through the user's proxy."""
+    return {"no_proxy": f"127.0.0.1,localhost,{getproxies().get('no', '')}".rstrip(",")}
+
+
 def _logging() -> dict[str, Any]:
     """Quiet for Python callers. The command line asks for workers' output, and files it away."""
     forward = os.environ.get("RAY_LOG_TO_DRIVER") == "1"
@@ -104,7 +108,7 @@ def _logging() -> dict[str, Any]:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:

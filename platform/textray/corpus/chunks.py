@@ -5,8 +5,8 @@ looks at its `records`. So one large file keeps many cores busy.
 """
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,6 +15,7 @@ import pyarrow as pa
 from textray.corpus import records
 from textray.corpus.records import KEPT, RECORDS
 from textray.corpus.sources import Source
+from textray.errors import require
 
 # Chunks start small, so that a short file reaches every worker, and double up to a size
 # at which 34 million rows make about a thousand Parquet parts.
@@ -29,6 +30,7 @@ class Chunk:
     number: int
     first_row: int
     block: pa.RecordBatch
+    last: bool
 
     def __len__(self) -> int:
         return len(self.block)
@@ -74,11 +76,35 @@ class Chunk:
 def read(source: Source, file: int = 0) -> Iterator[Chunk]:
     pending: list[pa.RecordBatch] = []
     number = first_row = rows = size = 0
-    for block in source.table.blocks(records.columns_to_read(source)):
+    for block in filter(len, source.table.blocks(records.columns_to_read(source))):
+        if rows >= min(FIRST_ROWS << (number // DOUBLE_EVERY), MOST_ROWS) or size >= MOST_BYTES:
+            yield Chunk(source, file, number, first_row, pa.concat_batches(pending), last=False)
+            pending, number, first_row, rows, size = [], number + 1, first_row + rows, 0, 0
         pending.append(block)
         rows, size = rows + len(block), size + block.nbytes
-        if rows >= min(FIRST_ROWS << (number // DOUBLE_EVERY), MOST_ROWS) or size >= MOST_BYTES:
-            yield Chunk(source, file, number, first_row, pa.concat_batches(pending))
-            pending, number, first_row, rows, size = [], number + 1, first_row + rows, 0, 0
     if rows:
-        yield Chunk(source, file, number, first_row, pa.concat_batches(pending))
+        yield Chunk(source, file, number, first_row, pa.concat_batches(pending), last=True)
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """The chunks of a source that are still to do. The others are cut, but go no further."""
+
+    source: Source
+    file: int
+    done: Mapping[int, range] = field(default_factory=dict)  # the rows of each
+
+    def __iter__(self) -> Iterator[Chunk]:
+        for chunk in read(self.source, self.file):
+            if chunk.number not in self.done:
+                yield chunk
+            else:
+                require(
+                    self.done[chunk.number] == range(chunk.first_row, chunk.first_row + len(chunk)),
+                    f"{self.source.name} was begun by a textray that cut it otherwise. "
+                    "Finish with that version, or pass --overwrite.",
+                )
+
+
+def whole(sources: Iterable[Source]) -> list[Remainder]:
+    return [Remainder(source, number) for number, source in enumerate(sources)]

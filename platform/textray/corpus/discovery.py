@@ -1,20 +1,26 @@
 """From DATA arguments to the tables that they name."""
 
-import glob
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
+from textray import places
 from textray.console import say
-from textray.corpus import formats, hub
+from textray.corpus import formats, hub, results
 from textray.corpus.files import COMPRESSIONS, File
 from textray.corpus.formats.documents import Documents, is_document, walk
 from textray.corpus.formats.lines import Lines
 from textray.corpus.formats.table import Table
 from textray.errors import OnFailure, TextrayError, require, suggest
+from textray.places import Place
 
 UNREAD_DATA = (".zip", ".xls", ".ods")
 NOTES = ("readme", "license", "licence", "classes")  # never data, unless named
+
+Skip = Callable[[File], bool]
+
+
+class Skipped(Table):
+    """A file that the job has no need to open."""
 
 
 @dataclass(frozen=True)
@@ -23,42 +29,43 @@ class Search:
     text_names: Collection[str]  # by which a header is known
     splits: Sequence[str]  # of a public corpus
     documents: bool  # whether a folder's own text files are each one text
-    outside: Path | None  # a folder that is never input
+    outside: Place | None  # a folder that is never input
     on_failure: OnFailure
+    skip: Skip | None
 
     def tables(self, data: Sequence[str]) -> list[Table]:
         """Each once, however often it is named."""
         require(data, "Name at least one data file.")
-        found: dict[tuple[Path, str], Table] = {}
+        found: dict[tuple[str, str], Table] = {}
         for table in (table for argument in data for table in self._named(argument)):
             found.setdefault(table.identity, table)
         return list(found.values())
 
     def _named(self, argument: str) -> Sequence[Table]:
-        require("://" not in argument, "Data must be on a local or mounted disk, not at a URI.")
-        path = Path(argument).expanduser()
+        path = places.locate(argument, listed_once=True)
+        if self._is_outside(path):  # as a shell's `dumps/*` names it, once it is there
+            return []
         if path.is_dir():
-            return self._in_folder(self._file(path))
+            return self._in_folder(self._file(path), self._files([path]))
         if path.is_file():
             require(
                 self._file(path).suffix in formats.TABLES + formats.TEXTS,
                 f"{argument} is not named as a format that textray reads: "
                 f"{', '.join(formats.TABLES)} or .txt, plain or as {', '.join(COMPRESSIONS)}.",
             )
-            return self._probe([self._file(path)])
+            return self._probe(self._files([path]))
         if argument in hub.CORPORA:
             return hub.fetch(argument, self.splits)
 
-        matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-        files = [file for match in matches for file in self._walk(self._file(match))]
+        files = self._files(places.matches(path))
         if not any(map(_may_be_data, files)):
-            beside = [p.name for p in path.parent.glob("*") if _may_be_data(self._file(p))][:10]
+            beside = sorted(places.names_in(path.parent))
+            beside = [name for name in beside if _may_be_data(self._file(path.parent / name))][:10]
             hint = suggest(path.name, beside + [n for n in hub.CORPORA if n[:2] == argument[:2]])
             raise TextrayError(f"No such file: {argument}. {hint}".strip())
         return self._among(files)
 
-    def _in_folder(self, folder: File) -> Sequence[Table]:
-        files = list(self._walk(folder))
+    def _in_folder(self, folder: File, files: list[File]) -> Sequence[Table]:
         nested = [file for file in files if file.path.parent != folder.path]
         texts = [f for f in nested if is_document(f)] or files * self.documents
         if texts and not any(file.suffix in formats.TABLES for file in files):
@@ -82,14 +89,19 @@ class Search:
         tables: list[Table] = []
         for file in files:
             try:
-                tables += formats.probe(file, self.text_names)
+                skipped = self.skip and self.skip(file)
+                tables += [Skipped(file)] if skipped else formats.probe(file, self.text_names)
             except TextrayError as failure:
                 self.on_failure(failure)
         return tables
 
+    def _files(self, paths: Iterable[Place]) -> list[File]:
+        files = [file for path in paths for file in self._walk(self._file(path))]
+        return results.passed_over(files, _may_be_data)
+
     def _walk(self, top: File) -> Iterator[File]:
         for file in walk(top):
-            if self.outside and file.path.resolve().is_relative_to(self.outside.resolve()):
+            if self._is_outside(file.path):
                 continue
             require(  # passing over a picture is right, but not over a part of the corpus
                 file.suffix not in UNREAD_DATA,
@@ -98,7 +110,10 @@ class Search:
             )
             yield file
 
-    def _file(self, path: Path) -> File:
+    def _is_outside(self, path: Place) -> bool:
+        return self.outside is not None and places.is_within(path, self.outside)
+
+    def _file(self, path: Place) -> File:
         return File(str(path), path.absolute(), self.encoding)
 
 
@@ -110,10 +125,11 @@ def _may_be_data(file: File) -> bool:
 def _documents(folder: File, nested: bool) -> list[Table]:
     """`train` and `test` are no classes, but splits with classes of their own."""
     splits = [
-        replace(folder, name=str(Path(folder.name, child.name)), path=child)
-        for child in sorted(folder.path.iterdir())
-        if child.name.lower() in ("train", "val", "valid", "validation", "dev", "test")
-        and any(file.path.parent != child for file in walk(replace(folder, path=child)))
+        split
+        for split in folder.children()
+        if split.path.name.lower() in ("train", "val", "valid", "validation", "dev", "test")
+        and split.path.is_dir()
+        and any(file.path.parent != split.path for file in walk(split))
     ]
     if any(split.path.name.lower() == "train" for split in splits):
         return [Documents(split) for split in splits]

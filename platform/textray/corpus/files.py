@@ -6,25 +6,32 @@ import lzma
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 import pyarrow as pa
 
 from textray.errors import TextrayError
+from textray.places import Place
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
 MAX_RECORD = 16 * 2**20  # characters
 BLOCK = 2**18  # characters read at a time
+REQUEST_BYTES = 2**21  # from a bucket
 LINE_END = re.compile("\n")
 
 
 @dataclass(frozen=True)
 class File:
     name: str  # as the user wrote it, for messages and the `source` column
-    path: Path  # absolute, for workers in other directories
+    path: Place  # absolute, for workers in other directories
     encoding: str | None = None  # UTF-8 unless the user or the format says otherwise
+
+    @property
+    def location(self) -> str:
+        """The same for every way to name this file."""
+        return str(self.path.resolve())
 
     @property
     def compression(self) -> str | None:
@@ -35,15 +42,26 @@ class File:
         """`.csv` for reviews.CSV.gz."""
         return Path(self.path.stem if self.compression else self.path.name).suffix.lower()
 
+    def child(self, name: str) -> Self:
+        path = self.path / name
+        written = Path(self.name, name) if isinstance(path, Path) else path
+        return replace(self, name=str(written), path=path)
+
+    def children(self) -> list[Self]:
+        return [self.child(name) for name in sorted(child.name for child in self.path.iterdir())]
+
     @contextmanager
     def open(self) -> Iterator[Any]:
         """The bytes. Whatever goes wrong in reading them names the file."""
         try:
             with (
-                lzma.open(self.path)
+                pa.OSFile(str(self.path))
+                if isinstance(self.path, Path)
+                else self.path.open("rb", REQUEST_BYTES) as packed,
+                lzma.open(packed)
                 if self.compression == "xz"
-                else pa.input_stream(self.path, self.compression)
-            ) as stream:
+                else pa.input_stream(packed, self.compression) as stream,
+            ):
                 yield stream
         except UnicodeError as error:
             raise TextrayError(

@@ -1,8 +1,7 @@
-"""Id shards: quantized rows in Arrow files, which a training worker maps into memory."""
+"""Id shards: quantized rows in Arrow files, which a training worker opens one at a time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textray.corpus.prepared import read_shard
+from textray.places import Place
 from textray.stored import atomically
 from textray.text.encoder import Encoder
 from textray.text.ragged import Ragged
@@ -41,28 +41,30 @@ class Examples:
 
 @dataclass(frozen=True)
 class IdShard:
-    path: Path
+    path: Place
     class_rows: np.ndarray
-    texts: Path | None = None  # the text shard that has the same rows
+    texts: Place | None = None  # the text shard that has the same rows
 
     @property
     def rows(self) -> int:
         return int(self.class_rows.sum())
 
     @classmethod
-    def write(cls, path: Path, examples: Examples, classes: int) -> Self:
+    def write(cls, path: Place, examples: Examples, classes: int) -> Self:
         batch = pa.record_batch({"ids": examples.ids.to_arrow(), "label": examples.labels})
-        with atomically(path) as draft, pa.ipc.new_file(draft, batch.schema) as writer:
+        with (
+            atomically(path, durable=False) as stream,
+            pa.ipc.new_file(stream, batch.schema) as writer,
+        ):
             writer.write(batch)
         return cls(path, np.bincount(examples.labels, minlength=classes))
 
     def load(self) -> Examples:
-        with pa.memory_map(str(self.path)) as mapped:
-            batch = pa.ipc.open_file(mapped).get_batch(0)
+        batch = pa.ipc.open_file(self.path.read_bytes()).get_batch(0)
         return Examples(Ragged.from_arrow(batch["ids"]), batch["label"].to_numpy())
 
 
-def quantize(shard: Path, encoder: Encoder, classes: Sequence[str], folder: Path) -> IdShard:
+def quantize(shard: Place, encoder: Encoder, classes: Sequence[str], folder: Place) -> IdShard:
     records = read_shard(shard)
     ids = Ragged.concatenate([encoder(texts) for texts in _slices(records["fields"])])
     labels = pc.index_in(records["label"], pa.array(classes)).to_numpy()

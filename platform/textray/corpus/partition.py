@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from textray.corpus import labels, spills
 from textray.errors import require
+from textray.places import Place
 from textray.stored import atomically
 
 SHARD_BYTES = 64 * 2**20
@@ -30,7 +31,7 @@ class Partition:
     classes: list[str]
     last_validation_lot: int
     shards: int
-    out: Path
+    out: Place
     quotas: dict[str, np.ndarray] = field(default_factory=dict)  # by split: [shard, class]
 
 
@@ -65,10 +66,10 @@ def write_shard(number: int, partition: Partition) -> Shard:
     splits, dropped = _divide(number, partition, spills.SPILLED)
     for split, rows in splits.items():
         if len(rows):
-            with atomically(partition.out / shard_name(split, number)) as draft:
+            with atomically(partition.out / shard_name(split, number)) as stream:
                 pq.write_table(
                     rows.select(spills.STORED),
-                    draft,
+                    stream,
                     compression="zstd",
                     use_dictionary=["source", "label"],
                     write_statistics=False,

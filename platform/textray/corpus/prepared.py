@@ -1,22 +1,24 @@
 """A prepared corpus: shuffled text shards for each split, and a manifest that is written last."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from textray import places
 from textray.corpus.files import File
 from textray.corpus.formats.parquet import Parquet
 from textray.corpus.origin import Origin
+from textray.corpus.results import MANIFEST, SHARDS
 from textray.corpus.sources import Source
 from textray.errors import require
+from textray.places import Place
 from textray.stored import read_document, write_document
 
 FORMAT_VERSION = 2
-MANIFEST = "manifest.json"
 REJECTS = "rejects.parquet"
 
 
@@ -52,19 +54,24 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Prepared:
-    folder: Path
+    folder: Place
     manifest: Manifest
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
+    def open(cls, folder: Place) -> Self:
         content = read_document(folder / MANIFEST, FORMAT_VERSION)
         origin = Origin.from_json(content.pop("origin"))
+        missing = {name for names in content["shards"].values() for name in names}
+        missing -= places.names_in(folder)
+        require(
+            not missing, f"{folder} lacks {min(missing, default='')}. Prepare or copy it again."
+        )
         return cls(folder.absolute(), Manifest(**content, origin=origin))
 
     @classmethod
     def named_by(cls, data: Sequence[str]) -> Self | None:
         """The prepared corpus that the DATA arguments name, if they name one."""
-        folders = [f for f in (Path(argument).expanduser() for argument in data) if _is_prepared(f)]
+        folders = list(filter(_is_prepared, map(places.locate, data)))
         if not folders:
             return None
         require(len(data) == 1, f"{folders[0]} is a prepared corpus, and must be the only DATA.")
@@ -73,7 +80,7 @@ class Prepared:
     def save(self) -> None:
         write_document(self.folder / MANIFEST, FORMAT_VERSION, asdict(self.manifest))
 
-    def shards(self, split: str) -> list[Path]:
+    def shards(self, split: str) -> list[Place]:
         return [self.folder / name for name in self.manifest.shards.get(split, [])]
 
     def sources(self, split: str) -> list[Source]:
@@ -93,10 +100,12 @@ class Prepared:
         return pa.concat_arrays(texts)[:rows]
 
 
-def _is_prepared(folder: Path) -> bool:
-    return (folder / MANIFEST).is_file() and any(folder.glob("train-?????.parquet"))
+def _is_prepared(folder: Place) -> bool:
+    return (folder / MANIFEST).is_file() and any(
+        re.fullmatch(SHARDS, name) for name in places.names_in(folder)
+    )
 
 
-def read_shard(path: Path) -> pa.RecordBatch:
-    with pq.ParquetFile(path) as shard:
+def read_shard(path: Place) -> pa.RecordBatch:
+    with pq.ParquetFile(pa.BufferReader(path.read_bytes())) as shard:
         return pa.concat_batches(shard.read(["fields", "label"]).to_batches())

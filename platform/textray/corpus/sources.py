@@ -1,7 +1,7 @@
 """The plan for reading: each input file with its format and the columns to take from it."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from textray.corpus import amazon, labels
 from textray.corpus.columns import BODIES, TITLES, Columns, fold
-from textray.corpus.discovery import Search
-from textray.corpus.files import COMPRESSIONS
+from textray.corpus.discovery import Search, Skip, Skipped
+from textray.corpus.files import COMPRESSIONS, File
 from textray.corpus.formats.documents import Documents
 from textray.corpus.formats.lines import Lines
 from textray.corpus.formats.table import Table
 from textray.corpus.origin import Origin
 from textray.errors import OnFailure, TextrayError, fail, require
+from textray.places import Place
 from textray.settings import Reading, TaskKind
 
 
@@ -43,14 +44,18 @@ class Source:
             return Origin((), None, self.class_names, self.task, documents)
         return Origin(self.text, self.label, task=self.task, amazon=self.amazon)
 
+    def only(self, files: Sequence[File]) -> "Source":
+        return replace(self, table=self.table.only(files))
+
 
 def plan(
     data: Sequence[str],
     reading: Reading,
     like: Origin | None = None,
     labelled: bool | None = True,
-    outside: Path | None = None,
+    outside: Place | None = None,
     on_failure: OnFailure = fail,
+    skip: Skip | None = None,
 ) -> list[Source]:
     """Look at the start of every file, so that a wrong column is known before any work.
 
@@ -59,7 +64,9 @@ def plan(
     splits, like = ["test"] if like else ["train", "test"], like or Origin()
     text_names = {fold(name) for name in (*reading.text, *like.text_columns, *BODIES, *TITLES)}
     failures: list[TextrayError] = []
-    search = Search(reading.encoding, text_names, splits, like.documents, outside, failures.append)
+    search = Search(
+        reading.encoding, text_names, splits, like.documents, outside, failures.append, skip
+    )
 
     sources = []
     for table in (tables := search.tables(data)):
@@ -69,8 +76,21 @@ def plan(
             failures.append(error)
     for failure in failures:
         (on_failure if sources else fail)(failure)
-    require(sources, f"No usable rows: {tables[0].file.name} is empty.")
+    require(tables, f"--out {outside} holds the input. Name another folder.")
+    require(
+        sources or any(isinstance(table, Skipped) for table in tables),
+        f"No usable rows: {tables[0].file.name} is empty.",
+    )
     return sources
+
+
+def plan_among(
+    locations: Set[str], data: Sequence[str], reading: Reading, like: Origin | None = None
+) -> list[Source]:
+    """As `plan` was when only these files were there."""
+    found = plan(data, reading, like, skip=lambda file: file.location not in locations)
+    known = ((s, [file for file in s.table.files() if file.location in locations]) for s in found)
+    return [source.only(files) for source, files in known if files]
 
 
 def hold_out(sources: Sequence[Source]) -> list[Source]:
@@ -96,23 +116,47 @@ def check_labels(source: Source, found: Collection[str], classes: Sequence[str])
         amazon.check_polarity(found, source.name)
 
 
-def keeping(sources: Sequence[Source], names: Sequence[str]) -> list[Source]:
-    """The sources with these columns and `id` carried along, each with one type in all."""
+def keeping(
+    sources: Sequence[Source], names: Sequence[str], settled: Sequence[pa.Field] | None = None
+) -> list[Source]:
+    """The sources with these columns and `id` carried along, each with one type in all.
+
+    `settled` has the kept columns of the scores that the new ones are to join.
+    """
     columns = [_columns(source.table) for source in sources]
     found = {fold(name): [c.named(name, "--keep") for c in columns] for name in names}
-    wanted = {own[0]: list(own) for own in found.values()}
+    wanted = list(found.values())
     ids = [c.find("id") or "" for c in columns]
-    if any(ids) and "id" not in found:
-        wanted = {next(filter(None, ids)): ids, **wanted}
+    if "id" not in found and (any(ids) if settled is None else len(settled) > len(found)):
+        wanted.insert(0, ids)
 
     fields = []
-    for name, own in wanted.items():
-        types = {s.table.type(column) for s, column in zip(sources, own, strict=True) if column}
-        fields.append(pa.field(name, types.pop() if len(types) == 1 else pa.string()))
+    for i, own in enumerate(wanted):
+        types = {s.name: s.table.type(name) for s, name in zip(sources, own, strict=True) if name}
+        if settled is None:
+            kind = next(iter(types.values())) if len(set(types.values())) == 1 else pa.string()
+            fields.append(pa.field(next(filter(None, own)), kind))
+        else:
+            _check_fit(types, settled[i])
+            fields.append(settled[i])
     return [
-        replace(s, keep=tuple((own[i], f) for own, f in zip(wanted.values(), fields, strict=True)))
-        for i, s in enumerate(sources)
+        replace(source, keep=tuple((own[i], f) for own, f in zip(wanted, fields, strict=True)))
+        for i, source in enumerate(sources)
     ]
+
+
+def _check_fit(types: Mapping[str, pa.DataType], settled: pa.Field) -> None:
+    for file, kind in types.items():
+        try:
+            schemas = [pa.schema([settled]), pa.schema([settled.with_type(kind)])]
+            fits = pa.unify_schemas(schemas, promote_options="permissive") == schemas[0]
+        except pa.ArrowTypeError:
+            fits = False
+        require(
+            fits or (settled.type == pa.string() and not pa.types.is_nested(kind)),
+            f"{file} has {settled.name!r} as {kind}, but the scores in --out have it as "
+            f"{settled.type}. Convert the file, or name another --out.",
+        )
 
 
 def _choose(table: Table, reading: Reading, like: Origin, labelled: bool | None) -> Source:

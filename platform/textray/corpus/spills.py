@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textray.corpus.chunks import Chunk
+from textray.places import Place
 from textray.stored import atomically
 from textray.text import alphabets
 from textray.text.normalise import join
@@ -84,7 +85,8 @@ def write(chunk: Chunk, folder: Path, distinct: bool) -> Spill:
     _save(usable.take(order), path)
 
     if rejected := chunk.counts("error"):
-        pq.write_table(pa.table(chunk.rejected).select(["source", "row", "error"]), _rejects(path))
+        with atomically(_rejects(path), durable=False) as stream:
+            pq.write_table(pa.table(chunk.rejected).select(["source", "row", "error"]), stream)
     return Spill(
         path=path,
         source=chunk.source.name,
@@ -119,16 +121,22 @@ def recut(spills: Sequence[Path], parts: int) -> list[Path]:
     return paths
 
 
-def save_rejects(spills: Sequence[Path], path: Path) -> None:
+def save_rejects(spills: Sequence[Path], path: Place) -> None:
     if parts := [part for part in map(_rejects, spills) if part.exists()]:
-        with pq.ParquetWriter(path, pq.read_schema(parts[0]), compression="zstd") as writer:
+        with (
+            atomically(path) as stream,
+            pq.ParquetWriter(stream, pq.read_schema(parts[0]), compression="zstd") as writer,
+        ):
             for part in parts:
                 with pq.ParquetFile(part) as rejects:
                     writer.write_table(rejects.read())
 
 
 def _save(records: pa.RecordBatch, path: Path) -> None:
-    with atomically(path) as draft, pa.ipc.new_file(draft, records.schema) as writer:
+    with (
+        atomically(path, durable=False) as stream,
+        pa.ipc.new_file(stream, records.schema) as writer,
+    ):
         writer.write(records)
 
 

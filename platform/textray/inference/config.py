@@ -1,11 +1,12 @@
 """A stored model: its weights, and everything else that turns a text into a label."""
 
+import hashlib
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from textray.corpus.origin import Origin
-from textray.stored import atomically, read_document, write_document
+from textray.places import Place
+from textray.stored import parse_document, write_document, write_file
 from textray.text.alphabets import Alphabet
 from textray.text.encoder import Encoder
 
@@ -22,6 +23,12 @@ class ModelConfig:
     labels: list[str]
     origin: Origin
 
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        alphabet = Alphabet(**content["encoder"]["alphabet"])
+        encoder = Encoder(**content["encoder"] | {"alphabet": alphabet})
+        return cls(**{**content, "encoder": encoder, "origin": Origin.from_json(content["origin"])})
+
 
 @dataclass(frozen=True)
 class StoredModel:
@@ -29,21 +36,18 @@ class StoredModel:
 
     config: ModelConfig
     weights: bytes  # safetensors
+    digest: str = ""  # of the files that it was read from
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
-        content = read_document(folder / CONFIG, FORMAT_VERSION)
-        alphabet = Alphabet(**content["encoder"].pop("alphabet"))
-        content["encoder"] = Encoder(alphabet, **content["encoder"])
-        content["origin"] = Origin.from_json(content["origin"])
-        return cls(ModelConfig(**content), (folder / WEIGHTS).read_bytes())
+    def read(cls, folder: Place) -> Self:
+        text, weights = (folder / CONFIG).read_bytes(), (folder / WEIGHTS).read_bytes()
+        config = ModelConfig.from_json(parse_document(text, folder / CONFIG, FORMAT_VERSION))
+        return cls(config, weights, hashlib.sha256(text + weights).hexdigest())
 
-    def write(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        with atomically(folder / WEIGHTS) as draft:
-            draft.write_bytes(self.weights)
+    def write(self, folder: Place) -> None:
+        write_file(folder / WEIGHTS, self.weights)
         write_document(folder / CONFIG, FORMAT_VERSION, asdict(self.config))
 
 
-def is_model(folder: Path) -> bool:
+def is_model(folder: Place) -> bool:
     return (folder / CONFIG).is_file() and (folder / WEIGHTS).is_file()

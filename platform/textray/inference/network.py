@@ -1,5 +1,6 @@
 """Between a stored model and a torch module."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import safetensors.torch
@@ -26,3 +27,16 @@ def restore(model: StoredModel) -> nn.Module:
         network = build(model.config)
     network.load_state_dict(safetensors.torch.load(model.weights), assign=True)
     return network.eval()
+
+
+def inherit(network: Any, labels: Sequence[str], base: StoredModel) -> None:
+    """Take over a trained model's weights. A class that it lacks keeps its random ones."""
+    trained: Any = restore(base)
+    known = [i for i, label in enumerate(labels) if label in base.config.labels]
+    theirs = [base.config.labels.index(labels[i]) for i in known]
+    for ours, last in zip(
+        network.head[-1].parameters(), trained.head[-1].parameters(), strict=True
+    ):
+        ours.data[known] = last.data[theirs]
+    trained.head[-1] = network.head[-1]
+    network.load_state_dict(trained.state_dict())

@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
-from textray.cluster import datasets, resources
+from textray.cluster import datasets, resources, waiting
+from textray.cluster.datasets import Failure
 from textray.cluster.resources import Budget
 from textray.console import bar
-from textray.corpus.chunks import Chunk
-from textray.corpus.sources import Source
-from textray.errors import OnFailure, fail
+from textray.corpus.chunks import Chunk, Remainder
 from textray.inference.config import StoredModel
 from textray.settings import Hardware, Precision
 
@@ -22,23 +22,37 @@ R = TypeVar("R")
 CPUS_PER_ACTOR = 2
 
 
-def run(
-    title: str,
-    work: Callable[["Classifier", Chunk], R],
-    model: StoredModel,
-    sources: Sequence[Source],
-    hardware: Hardware,
-    precision: Precision = "fp32",
-    on_failure: OnFailure = fail,
-) -> Iterator[R]:
-    budget = resources.budget(hardware, CPUS_PER_ACTOR)
-    start = partial(_start, work, model, budget, precision)
-    rows, began = 0, time.monotonic()
-    with bar(title) as progress:
-        for records, result in datasets.map_chunks_in_actors(start, sources, budget, on_failure):
-            rows += records
-            progress(rows, f"{rows:,} rows, {rows / (time.monotonic() - began):,.0f} rows/s")
-            yield result
+@dataclass(frozen=True)
+class Pool:
+    """It works with as many of its actors as there are nodes for, and replaces those that die."""
+
+    budget: Budget
+    hardware: Hardware
+
+    @classmethod
+    def fit(cls, hardware: Hardware) -> Self:
+        return cls(resources.budget(hardware, CPUS_PER_ACTOR), hardware)
+
+    def run(
+        self,
+        title: str,
+        work: Callable[["Classifier", Chunk], R],
+        model: StoredModel,
+        files: Sequence[Remainder],
+        precision: Precision = "fp32",
+    ) -> Iterator[R | Failure]:
+        waiting.for_one(self.budget, self.hardware)
+        start = partial(_start, work, model, self.budget, precision)
+        shortage = waiting.Shortage(replace(self.budget, workers=1), self.hardware.wait_minutes)
+        rows, began = 0, time.monotonic()
+        with bar(title) as progress:
+            for result in datasets.map_chunks_in_actors(start, files, self.budget, shortage.check):
+                if isinstance(result, Failure):
+                    yield result
+                    continue
+                rows += result[0]
+                progress(rows, f"{rows:,} rows, {rows / (time.monotonic() - began):,.0f} rows/s")
+                yield result[1]
 
 
 def _start(

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from textray.cluster import session
+from textray.cluster import datasets, session, visibility
 from textray.console import counted
-from textray.corpus import labels
+from textray.corpus import chunks, labels
 from textray.corpus.chunks import Chunk
 from textray.corpus.sources import Source, check_labels
 from textray.errors import require
 from textray.inference.config import StoredModel
 from textray.jobs import EvaluateJob
-from textray.pipelines import actors, models
-from textray.settings import Hardware, Precision
+from textray.pipelines import models
+from textray.pipelines.actors import Pool
+from textray.settings import Precision
 from textray.training.metrics import Metrics, Tally
 
 if TYPE_CHECKING:
@@ -25,14 +26,17 @@ def evaluate(job: EvaluateJob) -> Metrics:
     _, model = models.load(job.model)
     sources = models.inputs(model, job.data, job.reading, labelled=True)
     with session.connected(job.hardware.address):
-        return measure(model, sources, job.hardware, job.precision)
+        pool = Pool.fit(job.hardware)
+        visibility.check_with_a_worker(visibility.of_inputs(sources), pool.budget, job.hardware)
+        return measure(model, sources, pool, job.precision)
 
 
 def measure(
-    model: StoredModel, sources: Sequence[Source], hardware: Hardware, precision: Precision = "fp32"
+    model: StoredModel, sources: Sequence[Source], pool: Pool, precision: Precision = "fp32"
 ) -> Metrics:
     total, rejected, classes = Tally(), Counter[str](), model.config.labels
-    for tally, reasons in actors.run("Evaluating", _tally, model, sources, hardware, precision):
+    results = pool.run("Evaluating", _tally, model, chunks.whole(sources), precision)
+    for tally, reasons in datasets.without_failures(results):
         total, rejected = total + tally, rejected + reasons
         if len(total.labels) > labels.MAX_CLASSES:
             labels.check_count(list(total.labels), sources[0].label)

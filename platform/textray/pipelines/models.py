@@ -1,26 +1,42 @@
 """What a MODEL argument names, and the files to run it on."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
+from textray import places
 from textray.corpus import sources
+from textray.corpus.discovery import Skip
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source
 from textray.errors import OnFailure, fail
 from textray.inference.config import StoredModel, is_model
+from textray.places import Place
 from textray.settings import Reading
 
 
 def load(reference: str) -> tuple[str, StoredModel]:
     """The model, and a name for it that no later promotion changes."""
-    folder = Path(reference).expanduser()
-    for candidate in (folder, folder / "data" / "textray"):  # plain, or as MLflow stores it
-        if is_model(candidate):
-            return str(candidate.absolute()), StoredModel.read(candidate)
+    if folder := _folder(reference):
+        return str(folder.absolute()), StoredModel.read(folder)
 
     from textray.tracking import registry  # a folder is spared MLflow's seconds of import
 
     return registry.fetch(reference)
+
+
+def is_registered(reference: str) -> bool:
+    """Whether it names a model in MLflow, rather than a folder."""
+    return _is_mlflows(reference) or ("/" not in reference and not _folder(reference))
+
+
+def _is_mlflows(reference: str) -> bool:
+    return reference.startswith(("models:", "runs:"))
+
+
+def _folder(reference: str) -> Place | None:
+    if _is_mlflows(reference):
+        return None
+    folder = places.locate(reference)
+    return next(filter(is_model, (folder, folder / "data" / "textray")), None)  # as MLflow has it
 
 
 def inputs(
@@ -28,9 +44,10 @@ def inputs(
     data: Sequence[str],
     reading: Reading,
     labelled: bool,
-    outside: Path | None = None,
+    outside: Place | None = None,
     on_failure: OnFailure = fail,
+    skip: Skip | None = None,
 ) -> list[Source]:
     if prepared := Prepared.named_by(data):
         return prepared.held_out()
-    return sources.plan(data, reading, model.config.origin, labelled, outside, on_failure)
+    return sources.plan(data, reading, model.config.origin, labelled, outside, on_failure, skip)

@@ -2,46 +2,70 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from textray.cluster import datasets, session
+from textray import places
+from textray.cluster import datasets, session, visibility
 from textray.console import bar, say
 from textray.corpus import amazon, chunks, labels, partition, rejects, sources, spills
 from textray.corpus.partition import Partition, Shard
-from textray.corpus.prepared import MANIFEST, REJECTS, Manifest, Prepared
+from textray.corpus.prepared import REJECTS, Manifest, Prepared
+from textray.corpus.results import MANIFEST, SHARDS
 from textray.corpus.sources import Source
 from textray.errors import require
+from textray.folders import Output, scratch
 from textray.jobs import PrepareJob, TrainJob
-from textray.pipelines.folders import Output, scratch
-from textray.settings import Splitting
+from textray.places import Place
+from textray.settings import Splitting, home
+from textray.stored import STARTED
 
 PEEK_CHUNKS = 16
 
 
 def prepare(job: PrepareJob) -> Manifest:
+    """A half-written corpus is worth nothing, so it needs no `--overwrite` to be done again."""
     require(not Prepared.named_by(job.data), f"{job.data[0]} is already a prepared corpus.")
-    files = rf"(train|validation|test)-\d{{5}}\.parquet|{REJECTS}"
-    output = Output(Path(job.out).expanduser().resolve(), MANIFEST, files, job.overwrite)
-    pool, test = plan(job, outside=output.folder)
-    output.check(pool + test)
-    with session.connected(job.address), output.claimed():
-        return build(pool, test, job.splitting, output.folder).manifest
+    output = Output(out := places.locate(job.out).resolve(), MANIFEST, f"{SHARDS}|{REJECTS}")
+    with output.locked() as confirm:
+        require(
+            job.overwrite or not output.is_sealed(),
+            f"--out {out} holds an earlier result. Name another, or pass --overwrite.",
+        )
+        pool, test = plan(job, outside=out)
+        require(
+            not any(places.is_within(source.table.file.path, out) for source in test),
+            f"--out {out} holds the input. Name another folder.",
+        )
+        with session.connected(job.address):
+            visibility.check(visibility.of_inputs(pool + test) + visibility.of_out(out))
+            output.clear()
+            corpus = build(pool, test, job.splitting, out)
+        confirm()
+        corpus.save()
+        places.remove(out / STARTED)
+    return corpus.manifest
 
 
 def plan(
-    job: PrepareJob | TrainJob, outside: Path | None = None
+    job: PrepareJob | TrainJob, outside: Place | None = None, among: Set[str] | None = None
 ) -> tuple[list[Source], list[Source]]:
-    """The training and test sources, checked as far as a quick look allows."""
-    pool = sources.plan(job.data, job.reading, outside=outside)
+    """The training and test sources, checked as far as a quick look allows.
+
+    With `among`, files at any other location are passed over.
+    """
+    find = partial(sources.plan, reading=job.reading, outside=outside)
+    if among is not None:
+        find = partial(sources.plan_among, among, reading=job.reading)
+    pool = find(job.data)
     if prepared := Prepared.named_by(job.test):
         test = prepared.held_out()
     elif job.test:
-        test = sources.plan(job.test, job.reading, pool[0].origin, outside=outside)
+        test = find(job.test, like=pool[0].origin)
     elif test := sources.hold_out(pool):
         say(f"Holding out {test[0].name} as the test set.")
     limits = job.splitting
@@ -80,8 +104,9 @@ def _check_classes(classes: Sequence[str], source: Source) -> None:
     labels.check_count(classes, source.label)
 
 
-def build(pool: list[Source], test: list[Source], splitting: Splitting, out: Path) -> Prepared:
-    with scratch() as spill_folder:
+def build(pool: list[Source], test: list[Source], splitting: Splitting, out: Place) -> Prepared:
+    """Write the shards. The spills stay on this node's disk, where each is read many times."""
+    with scratch(home(), out) as spill_folder:
         read = _spill(pool, spill_folder / "pool", splitting, distinct=True)
         classes = labels.merge(read.labels)
         _check_classes(list(classes), pool[0])
@@ -126,9 +151,7 @@ def build(pool: list[Source], test: list[Source], splitting: Splitting, out: Pat
         origin=pool[0].origin,
         fingerprint=hashlib.sha256(b"".join(shard.digest for shard in shards)).hexdigest(),
     )
-    prepared = Prepared(out, manifest)
-    prepared.save()
-    return prepared
+    return Prepared(out, manifest)
 
 
 @dataclass
@@ -145,12 +168,11 @@ class _Census:
 
 
 def _spill(inputs: list[Source], folder: Path, splitting: Splitting, distinct: bool) -> _Census:
-    folder.mkdir()
     census, usable = _Census(), Counter[str]()
     rejected: defaultdict[str, Counter[str]] = defaultdict(Counter)
     write = partial(spills.write, folder=folder, distinct=distinct)
     with bar("Reading") as progress:
-        for spill in datasets.map_chunks(write, inputs):
+        for spill in datasets.map_chunks(write, chunks.whole(inputs)):
             census.paths.append(spill.path)
             census.labels += spill.labels
             census.rejected += spill.rejected

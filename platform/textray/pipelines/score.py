@@ -1,32 +1,24 @@
 """Files to a folder of Parquet parts: plan, read, score, write, publish."""
 
 import time
-from collections import Counter
-from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from textray.cluster import session
-from textray.console import counted, say
-from textray.corpus.chunks import Chunk
-from textray.corpus.sources import keeping
-from textray.errors import TextrayError, require
+from textray import places
+from textray.cluster import session, visibility
+from textray.cluster.datasets import Failure
+from textray.console import say
+from textray.corpus.discovery import Skip
+from textray.corpus.results import PARTS, SUCCESS
+from textray.corpus.sources import Source
+from textray.errors import TextrayError
+from textray.folders import Output
+from textray.inference.config import StoredModel
 from textray.jobs import ScoreJob
 from textray.pipelines import actors, models
-from textray.pipelines.folders import Output
-from textray.stored import atomically, write_document
-
-if TYPE_CHECKING:
-    from textray.inference.classifier import Classifier
-
-FORMAT_VERSION = 1
-SUCCESS = "_SUCCESS"
-PARTS = r"part-\d{5,}-\d{6,}\.parquet"
-MOST_NAMED = 10
+from textray.scoring import parts, plan
+from textray.scoring.ledger import Ledger
+from textray.scoring.plan import Conflict, Plan
+from textray.scoring.writer import Failures, Writer
 
 
 @dataclass(frozen=True)
@@ -41,96 +33,78 @@ class Scores:
     seconds: float
 
 
-@dataclass(frozen=True)
-class _Part:
-    path: Path
-    source: str
-    rows: int
-    errors: Counter[str]
-    star_titles: int
-
-
-@dataclass
-class _Input:
-    bytes: int
-    rows: int = 0
-    errors: Counter[str] = field(default_factory=Counter)
-    star_titles: int = 0
-
-    def add(self, part: _Part) -> None:
-        self.rows += part.rows
-        self.errors += part.errors
-        self.star_titles += part.star_titles
-
-
 def score(job: ScoreJob) -> Scores:
-    """One bad file does not stop the others from being scored, but the job then fails."""
-    began, failures = time.monotonic(), _Failures()
-    output = Output(Path(job.out).expanduser().resolve(), SUCCESS, PARTS, job.overwrite)
-    uri, model = models.load(job.model)
-    sources = models.inputs(model, job.data, job.reading, False, output.folder, failures.add)
-    sources = keeping(sources, job.keep)
-    output.check(sources)
-    say(f"Scoring with {uri}. Text: {' + '.join(sources[0].text)}.")
+    began, failures = time.monotonic(), Failures()
+    output = Output(places.locate(job.out).resolve(), SUCCESS, PARTS)
+    with output.locked() as confirm:
+        model, left = _plan(job, output, failures)
+        writer = Writer(output, left, confirm, failures)
+        if writer.remainders():
+            with session.connected(job.hardware.address):
+                _score(job, model, writer)
+        writer.publish(job.max_errors)
 
-    write = partial(_write_part, folder=output.folder)
-    with session.connected(job.hardware.address), output.claimed():
-        inputs = {source.name: _Input(source.table.size) for source in sources}
-        for part in actors.run(
-            "Scoring", write, model, sources, job.hardware, job.precision, failures.add
-        ):
-            require(part.path.exists(), "--out must be on a disk that every node mounts.")
-            inputs[part.source].add(part)
-
-        failures.conclude(inputs, job.max_errors)
-        rows = sum(file.rows for file in inputs.values())
-        errors = sum((file.errors for file in inputs.values()), Counter[str]())
-        record = {
-            "model": uri,
-            "rows": rows,
-            "errors": errors.total(),
-            "options": {"text": job.reading.text, "keep": job.keep, "precision": job.precision},
-            "inputs": {name: vars(file) for name, file in inputs.items()},
-        }
-        write_document(output.folder / SUCCESS, FORMAT_VERSION, record)
-
-    blanked = sum(file.star_titles for file in inputs.values())
-    seconds = round(time.monotonic() - began, 2)
-    return Scores(job.out, uri, rows, rows, errors.total(), dict(errors), blanked, seconds)
+    ledger = left.ledger
+    return Scores(
+        out=job.out,
+        model=ledger.model,
+        rows=ledger.rows,
+        new_rows=writer.new_rows,
+        errors=ledger.errors.total(),
+        rejected=dict(ledger.errors),
+        star_titles=sum(entry.star_titles for entry in ledger.inputs),
+        seconds=round(time.monotonic() - began, 2),
+    )
 
 
-def _write_part(classifier: "Classifier", chunk: Chunk, folder: Path) -> _Part:
-    records = chunk.records
-    scores = classifier.label(records["fields"], records["error"])
-    columns = {"source": records["source"], "row": records["row"]}
-    columns |= zip(scores.column_names, scores.columns, strict=True)
-    for name, column in chunk.kept.items():
-        while name.casefold() in map(str.casefold, columns):  # SQL engines ignore a name's case
-            name = f"input_{name}"
-        columns[name] = column
-    part = folder / f"part-{chunk.name}.parquet"
-    with atomically(part) as draft:
-        pq.write_table(pa.table(columns), draft, compression="zstd")
-    return _Part(part, chunk.source.name, len(chunk), chunk.counts("error"), chunk.star_titles)
+def _score(job: ScoreJob, model: StoredModel, writer: Writer) -> None:
+    remainders, pool = writer.remainders(), actors.Pool.fit(job.hardware)
+    sources = [remainder.source for remainder in remainders]
+    needs = visibility.of_inputs(sources) + visibility.of_out(writer.folder)
+    visibility.check_with_a_worker(needs, pool.budget, job.hardware)
+
+    say(f"Scoring with {writer.plan.ledger.model}. Text: {' + '.join(sources[0].text)}.")
+    writer.begin()
+    for result in pool.run("Scoring", parts.score, model, remainders, job.precision):
+        if isinstance(result, Failure):
+            writer.fail(result.file, result.error)
+        else:
+            writer.write(*result)
 
 
-class _Failures:
-    def __init__(self) -> None:
-        self.messages: list[str] = []
+def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredModel, Plan]:
+    """The model, and what is left to do.
 
-    def add(self, failure: TextrayError) -> None:
-        if str(failure) not in self.messages:
-            self.messages.append(str(failure))
-            say(f"This job will fail once the rest is scored: {failure}", "yellow")
+    `--overwrite` too goes on with an unfinished folder, if that gives what a fresh start would.
+    """
+    earlier = None if job.overwrite and output.is_sealed() else Ledger.read(output.folder)
+    unfinished = earlier if earlier and not earlier.finished else None
+    pinned = unfinished and unfinished.model_named == job.model and not job.overwrite
+    uri, model = models.load(unfinished.model if unfinished and pinned else job.model)
+    options = {"text": list(job.reading.text), "keep": list(job.keep), "precision": job.precision}
+    wanted = Ledger(uri, job.model, model.digest, options | {"encoding": job.reading.encoding})
 
-    def conclude(self, inputs: dict[str, _Input], max_errors: float) -> None:
-        messages = self.messages + [
-            f"Of the {file.rows:,} records in {name}, too many have no score: "
-            f"{counted(file.errors)}. Check --text, or raise --max-errors from {max_errors}."
-            for name, file in inputs.items()
-            if file.errors.total() > max_errors * file.rows
-        ]
-        more = [f"And {len(messages) - MOST_NAMED:,} more files."] * (len(messages) > MOST_NAMED)
-        kept = "The parts that were written are kept. Run again with --overwrite."
-        require(not messages, "\n".join([*messages[:MOST_NAMED], *more, kept]))
-        require(any(file.rows for file in inputs.values()), "The input has a header but no rows.")
+    def find(skip: Skip) -> list[Source]:
+        reading, out = job.reading, output.folder
+        return models.inputs(model, job.data, reading, False, out, failures.add, skip)
+
+    try:
+        if earlier is None:
+            raise Conflict("it does not say which model and inputs its parts are from")
+        if difference := earlier.difference(wanted):
+            raise Conflict(difference)
+        left = plan.make(
+            replace(wanted, inputs=earlier.inputs, finished=earlier.finished), output.folder, find
+        )
+    except Conflict as conflict:
+        if output.has_files() and not job.overwrite:
+            other = earlier.model if earlier and earlier.model != uri else None
+            way = f"Score with {other}, name" if other else "Name"
+            raise TextrayError(
+                f"--out {output.folder} cannot go on with this command: {conflict}.\n"
+                f"{way} another --out, or pass --overwrite to score everything anew."
+            ) from None
+        return model, plan.make(wanted, None, find)
+    if unfinished:
+        say(f"Resuming an unfinished run of {uri}, with {left.rows_done:,} rows done.")
+    return model, left

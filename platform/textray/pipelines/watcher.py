@@ -7,15 +7,14 @@ from collections.abc import Callable
 from textray.console import duration, say
 from textray.errors import TextrayError
 from textray.tracking.runs import Run
-from textray.training.loop import Event, Trained, Validated
+from textray.training.checkpoint import Progress, Validated
+from textray.training.loop import Event, Trained
 from textray.training.schedule import Schedule
 
 
 class Watcher:
     def __init__(self, schedule: Schedule, run: Run, progress: Callable[[int, str], None]) -> None:
         self.schedule, self.run, self.progress = schedule, run, progress
-        self.best: Validated | None = None
-        self.last: Validated | None = None
         self.first: tuple[int, float] | None = None  # step and time, once start-up is over
 
     def on_event(self, event: Event) -> None:
@@ -23,28 +22,6 @@ class Watcher:
             self._trained(event)
         else:
             self._validated(event)
-
-    def conclude(self) -> Validated:
-        """The validation of the model that was kept, with a word on how the run ended."""
-        best, last = self.best, self.last
-        lower_rate = f"Try a lower rate, such as --set lr={min(self.schedule.lr / 4, 1e-3):.2g}."
-        if best is None or last is None:
-            raise TextrayError(f"Training diverged: the loss is not a number. {lower_rate}")
-        if not math.isfinite(last.metrics.log_loss):
-            say(f"Training diverged in epoch {self._epoch(last.step)}. {lower_rate}", "yellow")
-        elif last.step < self.schedule.steps:
-            say(f"Stopped early, with no gain in {self.schedule.patience} validations.")
-        say(f"Kept the model of epoch {self._epoch(best.step)}.")
-
-        rows = best.metrics.rows
-        majority = max(scores.rows for scores in best.metrics.classes.values()) / rows
-        if best.metrics.accuracy <= majority + math.sqrt(majority * (1 - majority) / rows):
-            say(
-                f"It is no better than always naming the commonest class ({majority:.1%}). "
-                "Check the columns, or give it more rows or --epochs.",
-                "yellow",
-            )
-        return best
 
     def _trained(self, event: Trained) -> None:
         step, now = event.step, time.monotonic()
@@ -61,12 +38,36 @@ class Watcher:
         self.run.log({**curves, "lr": self.schedule.rate(step - 1)}, step)
 
     def _validated(self, event: Validated) -> None:
-        self.best, self.last = event if event.best else self.best, event
+        self.run.log(event.metrics.scalars("validation"), event.step, at_once=True)
         say(
-            f"Epoch {self._epoch(event.step)}: validation accuracy {event.metrics.accuracy:.1%}, "
+            f"Epoch {_epoch(self.schedule, event.step)}: "
+            f"validation accuracy {event.metrics.accuracy:.1%}, "
             f"log loss {event.metrics.log_loss:.3f}" + " (best)" * event.best
         )
-        self.run.log(event.metrics.scalars("validation"), event.step)
 
-    def _epoch(self, step: int) -> str:
-        return f"{round(step / self.schedule.epoch_steps, 2):g}"
+
+def conclude(schedule: Schedule, end: Progress) -> Validated:
+    """The validation of the model that was kept, with a word on how the run ended."""
+    best, last = end.best, end.last
+    lower_rate = f"Try a lower rate, such as --set lr={min(schedule.lr / 4, 1e-3):.2g}."
+    if best is None or last is None:
+        raise TextrayError(f"Training diverged: the loss is not a number. {lower_rate}")
+    if not math.isfinite(last.metrics.log_loss):
+        say(f"Training diverged in epoch {_epoch(schedule, last.step)}. {lower_rate}", "yellow")
+    elif last.step < schedule.steps:
+        say(f"Stopped early, with no gain in {schedule.patience} validations.")
+    say(f"Kept the model of epoch {_epoch(schedule, best.step)}.")
+
+    rows = best.metrics.rows
+    majority = max(scores.rows for scores in best.metrics.classes.values()) / rows
+    if best.metrics.accuracy <= majority + math.sqrt(majority * (1 - majority) / rows):
+        say(
+            f"It is no better than always naming the commonest class ({majority:.1%}). "
+            "Check the columns, or give it more rows or --epochs.",
+            "yellow",
+        )
+    return best
+
+
+def _epoch(schedule: Schedule, step: int) -> str:
+    return f"{round(step / schedule.epoch_steps, 2):g}"

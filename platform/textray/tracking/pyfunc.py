@@ -1,6 +1,5 @@
 """A model as an MLflow pyfunc. This module is its loader, so nothing is pickled."""
 
-import shutil
 import tempfile
 import warnings
 from importlib.metadata import version
@@ -21,9 +20,9 @@ DATA_PATH = "data/textray"
 REQUIREMENTS = ("torch", "numpy", "pandas", "pyarrow", "safetensors")
 
 
-def save(folder: Path, path: Path) -> None:
+def save(model: StoredModel, path: Path) -> None:
     """The package travels with the model, as no index has it for a serving machine to install."""
-    config = StoredModel.read(folder).config
+    config = model.config
     outputs = [
         ColSpec("string", "prediction", required=False),
         ColSpec("float", "confidence", required=False),
@@ -34,10 +33,11 @@ def save(folder: Path, path: Path) -> None:
     needed = REQUIREMENTS + pinyin.LIBRARIES * config.encoder.pinyin
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # the signature says it all
+        model.write(data := Path(scratch, Path(DATA_PATH).name))
         mlflow.pyfunc.save_model(
             str(path),
             loader_module=__name__,
-            data_path=str(shutil.copytree(folder, Path(scratch, Path(DATA_PATH).name))),
+            data_path=str(data),
             code_paths=[str(Path(__file__).parents[1])],
             signature=ModelSignature(Schema([*inputs]), Schema([*outputs])),
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in needed],

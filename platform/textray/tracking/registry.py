@@ -44,7 +44,10 @@ def check_name(name: str) -> None:
 
 
 def register(name: str, source: str, run_id: str, family: str, accuracy: float) -> Version:
-    """Add a version. It becomes champion only if it is the name's first."""
+    """Add a version. It becomes champion only if it is the name's first.
+
+    A run has one version, however often this is tried.
+    """
     with store.client() as client:
         try:
             client.create_registered_model(name)
@@ -52,8 +55,9 @@ def register(name: str, source: str, run_id: str, family: str, accuracy: float) 
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         tags = {FAMILY_TAG: family, ACCURACY_TAG: str(accuracy)}
-        version = client.create_model_version(name, source, run_id, tags)
-        if int(version.version) == 1:
+        made = client.search_model_versions(f"name = {name!r} and run_id = {run_id!r}")
+        version = made[0] if made else client.create_model_version(name, source, run_id, tags)
+        if int(version.version) == 1 and CHAMPION not in client.get_registered_model(name).aliases:
             client.set_registered_model_alias(name, CHAMPION, version.version)
         return _describe(version, client.get_registered_model(name))
 

@@ -3,74 +3,137 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from textray.errors import require
+from textray.console import say
+from textray.errors import TextrayError, require
+from textray.inference.config import StoredModel
+from textray.places import Place
 from textray.tracking import pyfunc, store
 
+R = TypeVar("R")
+
 MODEL_PATH = "model"
-FLUSH_SECONDS = 10
+FLUSH_SECONDS, OUTAGE_SECONDS = 10, 60
 
 
 class Run:
-    def __init__(self, client: MlflowClient, run_id: str) -> None:
-        self.client, self.id = client, run_id
-        self._pending: list[Metric] = []
-        self._flushed = time.monotonic()
+    """While the server is down, curves and tags are kept for later. All else waits for it."""
 
-    def describe(self, params: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
-        self.client.log_batch(
-            self.id,
-            params=[Param(key, str(value)) for key, value in params.items()],
-            tags=[RunTag(key, str(value)) for key, value in tags.items()],
-        )
+    def __init__(self, run_id: str, wait_minutes: float) -> None:
+        self.id, self.wait_minutes = run_id, wait_minutes
+        self._metrics: list[Metric] = []
+        self._tags: dict[str, Any] = {}
+        self._flushed, self._down = time.monotonic(), False
 
-    def log(self, metrics: Mapping[str, float], step: int) -> None:
+    def describe(self, params: Mapping[str, Any]) -> None:
+        written = [Param(key, str(value)) for key, value in params.items()]
+        self._call(lambda client: client.log_batch(self.id, params=written))
+
+    def tag(self, tags: Mapping[str, Any]) -> None:
+        self._tags |= tags
+
+    def log(self, metrics: Mapping[str, float], step: int, at_once: bool = False) -> None:
         now = round(time.time() * 1000)
-        self._pending += [Metric(key, value, now, step) for key, value in metrics.items()]
-        if time.monotonic() - self._flushed > FLUSH_SECONDS:
-            self.flush()
-
-    def flush(self) -> None:
-        self.client.log_batch(self.id, metrics=self._pending)
-        self._pending, self._flushed = [], time.monotonic()
+        self._metrics += [Metric(key, value, now, step) for key, value in metrics.items()]
+        pause = OUTAGE_SECONDS if self._down else 0 if at_once else FLUSH_SECONDS
+        if time.monotonic() - self._flushed < pause:
+            return
+        try:
+            with store.client() as client:
+                self._flush(client)
+        except TextrayError:
+            if not self._down:
+                say("MLflow does not answer. Training goes on, and its curves wait.", "yellow")
+            self._flushed, self._down = time.monotonic(), True
 
     def attach(self, name: str, content: dict[str, Any]) -> None:
-        self.client.log_dict(self.id, content, name)
+        self._call(lambda client: client.log_dict(self.id, content, name))
 
-    def attach_file(self, path: Path) -> None:
+    def attach_file(self, path: Place) -> None:
         """Store a file with the run, under its own name."""
-        self.client.log_artifact(self.id, str(path))
-
-    def log_model(self, folder: Path) -> str:
-        """Store a model folder as a pyfunc, and return where it lies."""
         with tempfile.TemporaryDirectory() as scratch:
-            pyfunc.save(folder, Path(scratch, MODEL_PATH))
-            self.client.log_artifacts(self.id, str(Path(scratch, MODEL_PATH)), MODEL_PATH)
-        return f"{self.client.get_run(self.id).info.artifact_uri}/{MODEL_PATH}"
+            (copy := Path(scratch, path.name)).write_bytes(path.read_bytes())
+            self._call(lambda client: client.log_artifact(self.id, str(copy)))
+
+    def log_model(self, model: StoredModel) -> str:
+        """Store a model as a pyfunc, and return where it lies."""
+        with tempfile.TemporaryDirectory() as scratch:
+            pyfunc.save(model, folder := Path(scratch, MODEL_PATH))
+            self._call(lambda client: client.log_artifacts(self.id, str(folder), MODEL_PATH))
+        root = self._call(lambda client: client.get_run(self.id).info.artifact_uri)
+        return f"{root}/{MODEL_PATH}"
+
+    def end(self, status: str) -> None:
+        self._call(self._flush)
+        self._call(lambda client: client.set_terminated(self.id, status))
+
+    def _flush(self, client: MlflowClient) -> None:
+        tags = [RunTag(key, str(value)) for key, value in self._tags.items()]
+        client.log_batch(self.id, metrics=self._metrics, tags=tags)
+        self._metrics, self._tags = [], {}
+        self._flushed, self._down = time.monotonic(), False
+
+    def _call(self, call: Callable[[MlflowClient], R]) -> R:
+        return _patiently(call, self.wait_minutes)
+
+
+def check() -> None:
+    """A wrong address is refused before any work, and not waited for."""
+    with store.client() as client:
+        _experiment(client)
 
 
 @contextmanager
-def started(name: str) -> Iterator[Run]:
+def started(name: str, earlier: str | None = None, wait_minutes: float = 0) -> Iterator[Run]:
+    """The `earlier` run goes on, if the store still has it."""
+
+    def start(client: MlflowClient) -> str:
+        if earlier and _exists(client, earlier):
+            client.update_run(earlier, "RUNNING")
+            return earlier
+        return client.create_run(_experiment(client), run_name=name).info.run_id
+
+    run = Run(_patiently(start, wait_minutes), wait_minutes)
+    try:
+        yield run
+    except BaseException as error:
+        run.wait_minutes = 0
+        with suppress(TextrayError):
+            run.end("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+        raise
+    run.end("FINISHED")
+
+
+def abandon(run_id: str) -> None:
+    """A run whose driver was killed still counts as running."""
     with store.client() as client:
-        run = Run(client, client.create_run(_experiment(client), run_name=name).info.run_id)
-        status = "FAILED"
-        try:
-            yield run
-            status = "FINISHED"
-        except KeyboardInterrupt:
-            status = "KILLED"
+        if _exists(client, run_id) and client.get_run(run_id).info.status == "RUNNING":
+            client.set_terminated(run_id, "KILLED")
+
+
+def _patiently(call: Callable[[MlflowClient], R], minutes: float) -> R:
+    def once() -> R:
+        with store.client() as client:
+            return call(client)
+
+    return store.patiently(once, minutes) if minutes else once()
+
+
+def _exists(client: MlflowClient, run_id: str) -> bool:
+    try:
+        return client.get_run(run_id).info.lifecycle_stage == "active"
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
             raise
-        finally:
-            run.flush()
-            client.set_terminated(run.id, status)
+        return False
 
 
 def _experiment(client: MlflowClient) -> str:

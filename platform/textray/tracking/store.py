@@ -3,18 +3,29 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
-from urllib.parse import quote
+from typing import NoReturn, TypeVar
+from urllib.parse import quote, unquote
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from requests import RequestException
 
 from textray.console import say
 from textray.errors import TextrayError, require
 from textray.settings import home
+
+R = TypeVar("R")
+
+PASSING = (429, 500, 502, 503, 504)  # MLflow gives a failed connection 500 too
+RETRY_SECONDS = 5
+
+
+class Outage(TextrayError):
+    """The server failed in a way that may pass."""
 
 
 def uri() -> str:
@@ -24,9 +35,15 @@ def uri() -> str:
     return f"sqlite:///{quote(str(home() / 'mlflow.db'))}"
 
 
+def database() -> Path | None:
+    """The store's file, if it is no server."""
+    path = uri().removeprefix("sqlite:///").partition("?")[0]
+    return Path(unquote(path)).absolute() if uri().startswith("sqlite:") else None
+
+
 def artifact_root() -> Path | None:
     """A server has its own. With a bare database, MLflow would use the working directory."""
-    return home() / "artifacts" if uri().startswith("sqlite:") else None
+    return home() / "artifacts" if database() else None
 
 
 def without_credentials(text: str) -> str:
@@ -37,11 +54,26 @@ def without_credentials(text: str) -> str:
 def client() -> Iterator[MlflowClient]:
     try:
         yield MlflowClient(uri(), os.environ.get("MLFLOW_REGISTRY_URI") or uri())
-    except MlflowException as error:
-        message = f"MLflow at {uri()} failed: {error.message.splitlines()[0][:300]}"
-        raise TextrayError(
+    except (MlflowException, RequestException) as error:
+        passing = not isinstance(error, MlflowException) or error.get_http_status_code() in PASSING
+        message = f"MLflow at {uri()} failed: {str(error).splitlines()[0][:300]}"
+        raise (Outage if passing and not database() else TextrayError)(
             f"{without_credentials(message)}\nCheck MLFLOW_TRACKING_URI and the server."
-        ) from error
+        ) from None  # the cause may quote the URI whole
+
+
+def patiently(call: Callable[[], R], minutes: float) -> R:
+    """Repeat a call that is safe to repeat, until the server is back or the time is up."""
+    try:
+        return call()
+    except Outage:
+        say(f"MLflow does not answer. Waiting up to {minutes:g} min for it.", "yellow")
+    deadline = time.monotonic() + 60 * minutes
+    while time.monotonic() < deadline:
+        time.sleep(RETRY_SECONDS)
+        with suppress(Outage):
+            return call()
+    return call()
 
 
 def serve_ui(port: int) -> NoReturn:

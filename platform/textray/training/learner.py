@@ -13,6 +13,7 @@ from textray import models
 from textray.corpus.ids import Examples
 from textray.inference.devices import rank_and_workers
 from textray.training import optimisers
+from textray.training.checkpoint import under
 from textray.training.schedule import Schedule
 
 MAX_GRADIENT_NORM = 1.0
@@ -47,6 +48,7 @@ class Learner:
         labels = torch.tensor(mine.labels, dtype=torch.long)
         shares = (self.class_weights[labels] / whole).to(self.device, non_blocking=True)
 
+        self._seed_dropout(step)
         self.fast.train()
         with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
             losses = F.cross_entropy(
@@ -76,6 +78,34 @@ class Learner:
             self.scaler.step(optimiser)
         self.scaler.update()
         self.network.zero_grad()
+
+    def state(self) -> dict[str, Tensor]:
+        """All that the next step depends on, beside its number."""
+        state = {f"network/{name}": value for name, value in self.network.state_dict().items()}
+        for i, optimiser in enumerate(self.optimisers):
+            for weight, slots in optimiser.state_dict()["state"].items():
+                state |= {f"optimiser/{i}/{weight}/{slot}": v for slot, v in slots.items()}
+        scaler = self.scaler.state_dict()
+        return state | {f"scaler/{name}": torch.tensor(value) for name, value in scaler.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.network.load_state_dict(under("network/", state))
+        for i, optimiser in enumerate(self.optimisers):
+            slots: dict[int, dict[str, Tensor]] = {}
+            for key, value in under(f"optimiser/{i}/", state).items():
+                weight, slot = key.split("/")
+                slots.setdefault(int(weight), {})[slot] = value
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": slots})
+        if scaler := under("scaler/", state):
+            self.scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
+
+    def _seed_dropout(self, step: int) -> None:
+        """Each worker draws its own, afresh at each step, so there is no random state to save."""
+        seed = np.random.SeedSequence([self.schedule.seed, 4, step, self.rank]).generate_state(1)
+        generator = torch.default_generator
+        if self.device.type == "cuda":
+            generator = torch.cuda.default_generators[self.device.index]
+        generator.manual_seed(int(seed[0]))
 
     def pool_statistics(self) -> None:
         """Average batch norm's running statistics, so that all workers hold one model."""

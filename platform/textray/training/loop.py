@@ -1,19 +1,22 @@
-"""The training loop. Every worker runs it; the first reports, and saves the best model."""
+"""The training loop. Every worker runs it; the first reports, and saves the checkpoints."""
 
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from textray.corpus.ids import Augmenter, IdShard
+from textray.corpus.ids import Augmenter, Examples, IdShard
 from textray.inference import devices, network
-from textray.inference.config import ModelConfig
+from textray.inference.config import ModelConfig, StoredModel
 from textray.inference.engine import Engine
+from textray.places import Place
+from textray.settings import Recovery
+from textray.training import checkpoint
 from textray.training.batches import Batches, with_noise
+from textray.training.checkpoint import Progress, Validated
 from textray.training.learner import Learner
 from textray.training.metrics import Metrics, Tally
 from textray.training.schedule import Schedule
@@ -28,8 +31,10 @@ class Task:
     class_weights: np.ndarray
     train: list[IdShard]
     validation: list[IdShard]
-    checkpoint: Path
+    checkpoint: Place  # a folder, for the best model and the latest state
     augmenter: Augmenter | None = None
+    base: StoredModel | None = None  # whose weights to start from
+    checkpoint_seconds: float = Recovery.checkpoint_seconds
 
 
 @dataclass(frozen=True)
@@ -41,68 +46,95 @@ class Trained:
     rows_per_second: float
 
 
-@dataclass(frozen=True)
-class Validated:
-    step: int
-    metrics: Metrics
-    best: bool  # and so saved
-
-
 Event = Trained | Validated
 
 
 def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> None:
-    """Train to the schedule's end, or until validation stops improving or the loss diverges."""
-    schedule = task.schedule
-    torch.manual_seed(schedule.seed)
-    net = network.build(task.config)
-    net.initialise(schedule.paper)
-    half = devices.mixed_precision(device)
-    learner = Learner(task.config.family, net.to(device), schedule, task.class_weights, half)
-    torch.manual_seed(schedule.seed + 1 + learner.rank)  # each worker draws its own dropout
+    """Train on from the checkpoint, if there is one.
+
+    It ends with the schedule, or when validation stops improving or the loss diverges.
+    """
+    schedule, learner = task.schedule, _learner(task, device)
     batches = Batches(
         task.train, schedule.batch_size, schedule.seed, schedule.paper, task.augmenter
     )
-    unknown = task.config.encoder.alphabet.other
+    parts = (shard.load().share(learner.rank, learner.workers) for shard in task.validation)
+    validation = Examples.concatenate(list(parts))
+    unknown, leads = task.config.encoder.alphabet.other, learner.rank == 0
+    progress = _resume(task, learner, batches)
 
-    best, stale = (-math.inf, -math.inf), 0
-    losses, rows, since = [], 0, time.monotonic()
-    for step in range(1, schedule.steps + 1):
+    losses, rows = [], 0
+    reported = saved = time.monotonic()
+    while not progress.finished:
+        step = progress.step + 1
         batch = with_noise(batches[step - 1], schedule.noise, unknown, schedule.seed, step)
         losses.append(learner.step(batch, step - 1))
-        rows += len(batch)
+        progress, rows = replace(progress, step=step), rows + len(batch)
 
         validating = schedule.validates_after(step)
-        if validating or time.monotonic() - since > REPORT_SECONDS:
-            if learner.rank == 0:
+        if validating or time.monotonic() - reported > REPORT_SECONDS:
+            if leads:
                 loss = torch.stack(losses).mean().item()
-                report(Trained(step, loss, rows / (time.monotonic() - since)))
-            losses, rows, since = [], 0, time.monotonic()
-        if not validating:
-            continue
+                report(Trained(step, loss, rows / (time.monotonic() - reported)))
+            losses, rows, reported = [], 0, time.monotonic()
+        if validating:
+            progress = _judge(task, progress, _validate(task, learner, validation))
+            reported = time.monotonic()
 
-        metrics = _validate(task, learner)
-        diverged = not math.isfinite(metrics.log_loss)
-        merit = _weighted_accuracy(metrics, task.class_weights), -metrics.log_loss
-        best, stale = (merit, 0) if merit > best and not diverged else (best, stale + 1)
+        if leads and (validating or time.monotonic() - saved > task.checkpoint_seconds):
+            checkpoint.save(task.checkpoint, progress, learner.state())
+            _keep_if_best(task, learner, progress)
+            saved = time.monotonic()
+        if leads and validating and progress.last:
+            report(progress.last)
+
+
+def _learner(task: Task, device: torch.device) -> Learner:
+    torch.manual_seed(task.schedule.seed)
+    net = network.build(task.config)
+    net.initialise(task.schedule.paper)
+    if task.base:
+        network.inherit(net, task.config.labels, task.base)
+    half = devices.mixed_precision(device)
+    return Learner(task.config.family, net.to(device), task.schedule, task.class_weights, half)
+
+
+def _resume(task: Task, learner: Learner, batches: Batches) -> Progress:
+    progress = Progress.read(task.checkpoint)
+    if progress.step:
+        # DDP regroups the gradients after its first step, and so sums them in another order.
+        # With that step spent here, the next rounds just as it would have in an unbroken run.
+        learner.step(batches[progress.step], progress.step - 1)
+        learner.restore(checkpoint.load(task.checkpoint))
         if learner.rank == 0:
-            if not stale:
-                network.store(task.config, net).write(task.checkpoint)
-            report(Validated(step, metrics, best=not stale))
-        if diverged or stale >= schedule.patience:
-            return
-        since = time.monotonic()
+            _keep_if_best(task, learner, progress)
+    return progress
 
 
-def _validate(task: Task, learner: Learner) -> Metrics:
+def _keep_if_best(task: Task, learner: Learner, progress: Progress) -> None:
+    """Always after the state is saved, which can then stand in for a model that was not."""
+    if progress.best and progress.best.step == progress.step:
+        network.store(task.config, learner.network).write(task.checkpoint)
+
+
+def _validate(task: Task, learner: Learner, mine: Examples) -> Metrics:
     learner.pool_statistics()
-    engine = Engine(task.config.family, learner.network, learner.device)
     labels, tally = task.config.labels, Tally()
-    for shard in task.validation:
-        if mine := shard.load().share(learner.rank, learner.workers):
-            truth = [labels[i] for i in mine.labels]
-            tally += Tally.of(engine.probabilities(mine.ids), truth, labels)
+    if len(mine):
+        engine = Engine(task.config.family, learner.network, learner.device)
+        tally = Tally.of(engine.probabilities(mine.ids), [labels[i] for i in mine.labels], labels)
     return sum(learner.gather(tally), Tally()).metrics(labels)
+
+
+def _judge(task: Task, progress: Progress, metrics: Metrics) -> Progress:
+    def merit(measured: Metrics) -> tuple[float, float]:
+        return _weighted_accuracy(measured, task.class_weights), -measured.log_loss
+
+    step, best, diverged = progress.step, progress.best, not math.isfinite(metrics.log_loss)
+    gained = not diverged and (best is None or merit(metrics) > merit(best.metrics))
+    last, stale = Validated(step, metrics, gained), 0 if gained else progress.stale + 1
+    finished = diverged or stale >= task.schedule.patience or step == task.schedule.steps
+    return Progress(step, last if gained else best, last, stale, finished)
 
 
 def _weighted_accuracy(metrics: Metrics, class_weights: np.ndarray) -> float:

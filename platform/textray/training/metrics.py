@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,6 +32,11 @@ class Metrics:
     confusion: list[list[int]]  # [true][predicted], in the order of `classes`
     unknown_labels: list[str]  # in the data but not in the model; their rows count as errors
     rejected: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        classes = {label: ClassMetrics(**each) for label, each in content["classes"].items()}
+        return cls(**{**content, "classes": classes})
 
     def scalars(self, prefix: str) -> dict[str, float]:
         names = "accuracy", "macro_f1", "log_loss", "ece"

@@ -26,9 +26,16 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        """Workers hold the same gradients, so each works out some updates and sends them round."""
+        """Workers hold the same gradients, so each works out some updates and sends them round.
+
+        All keep every momentum, which costs little, so that any one of them can save the state.
+        """
         [group] = self.param_groups
         rank, workers = rank_and_workers()
+        for kernel in group["params"]:
+            if "momentum" not in self.state[kernel]:
+                self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+            self.state[kernel]["momentum"].lerp_(kernel.grad, 1 - MOMENTUM)
         updates = [
             self._update(kernel) if i % workers == rank else torch.empty_like(kernel)
             for i, kernel in enumerate(group["params"])
@@ -40,9 +47,7 @@ class Muon(torch.optim.Optimizer):
 
     def _update(self, kernel: Tensor) -> Tensor:
         assert kernel.grad is not None
-        if "momentum" not in self.state[kernel]:
-            self.state[kernel]["momentum"] = torch.zeros_like(kernel)
-        momentum = self.state[kernel]["momentum"].lerp_(kernel.grad, 1 - MOMENTUM)
+        momentum = self.state[kernel]["momentum"]
         matrix = _orthogonalise(kernel.grad.lerp(momentum, MOMENTUM).flatten(1))
         scale = ADAM_RMS * math.sqrt(max(matrix.shape))
         return matrix.to(kernel.dtype).contiguous().view_as(kernel).mul_(scale)

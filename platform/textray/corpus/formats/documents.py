@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 
@@ -16,27 +16,31 @@ SUFFIXES = ("", ".txt", ".text", ".md", ".eml", ".htm", ".html")
 class Documents(Table):
     names: tuple[str, ...] = ("label", "text")
     nested: bool = True  # files beside the subfolders are then notes, and no documents
+    members: tuple[str, ...] | None = None  # paths within the folder; by default, all
 
     format = "a file for each text"
     headerless = True
-
-    @property
-    def size(self) -> int:
-        return sum(file.path.stat().st_size for file in self.files())
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Beside its columns it has `source`, the name of each record's own file."""
         return parsed_blocks((self._record(file, columns) for file in self.files()), columns)
 
     def files(self) -> Iterator[File]:
-        for file in walk(self.file):
-            if is_document(file) and (file.path.parent != self.file.path) == self.nested:
-                yield file
+        if self.members is not None:
+            return map(self.file.child, self.members)
+        found = filter(is_document, walk(self.file))
+        return (file for file in found if (file.path.parent != self.file.path) == self.nested)
+
+    def only(self, files: Sequence[File]) -> Self:
+        return replace(self, members=tuple("/".join(self._within(file)) for file in files))
+
+    def _within(self, file: File) -> Sequence[str]:
+        return file.path.parts[len(self.file.path.parts) :]
 
     def _record(self, file: File, columns: Sequence[str]) -> Record:
         with file.text() as text:
             file.check_size(content := text.read(MAX_RECORD + 1))
-        label = file.path.relative_to(self.file.path).parts[0] if self.nested else None
+        label = self._within(file)[0] if self.nested else None
         values = {"text": content, "label": label, "source": file.name}
         return [values[name] for name in columns]
 
@@ -50,6 +54,6 @@ def walk(top: File) -> Iterator[File]:
     if not top.path.is_dir():
         yield top
         return
-    for child in sorted(top.path.iterdir()):
-        if not child.name.startswith((".", "_", "~$")):  # the marks of macOS, Spark and Excel
-            yield from walk(replace(top, name=str(Path(top.name, child.name)), path=child))
+    for child in top.children():
+        if not child.path.name.startswith((".", "_", "~$")):  # the marks of macOS, Spark and Excel
+            yield from walk(child)

@@ -9,8 +9,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import BinaryIO, ClassVar, NamedTuple
+from typing import BinaryIO, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -37,14 +36,20 @@ class Table:
     headerless: ClassVar[bool] = False  # the format says: first the label, then the texts
 
     @property
-    def identity(self) -> tuple[Path, str]:
-        """The same for every way to name this table."""
-        return self.file.path.resolve(), ""
+    def sheet(self) -> str:
+        """Which of its file's tables it is."""
+        return ""
 
     @property
-    def size(self) -> int:
-        """In bytes, as it lies on disk."""
-        return self.file.path.stat().st_size
+    def identity(self) -> tuple[str, str]:
+        return self.file.location, self.sheet
+
+    def files(self) -> Iterator[File]:
+        yield self.file
+
+    def only(self, files: Sequence[File]) -> Self:
+        """The table that some of its `files` make."""
+        return self
 
     @property
     def class_names(self) -> tuple[str, ...]:

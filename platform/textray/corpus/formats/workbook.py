@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
@@ -42,8 +41,8 @@ class Sheet(Table):
         return sheets or [cls(file)]
 
     @property
-    def identity(self) -> tuple[Path, str]:
-        return self.file.path.resolve(), self.title
+    def sheet(self) -> str:
+        return self.title
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         width = len(self.names)

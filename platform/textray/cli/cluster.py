@@ -1,0 +1,118 @@
+"""The commands that talk to a cluster from outside: `submit` and `jobs`."""
+
+from __future__ import annotations
+
+import shlex
+from json import loads
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+from typer import Argument, Exit, Option, Typer
+
+from textray.cli import flags, show
+from textray.console import duration, say
+
+if TYPE_CHECKING:
+    from textray.cluster.submission import Submitted
+
+jobs = Typer(help="List a cluster's jobs, read one's log, or stop one.", no_args_is_help=True)
+
+Url = Annotated[
+    str | None,
+    Option("--address", metavar="URL", help="Ray's dashboard, such as http://127.0.0.1:8265."),
+]
+Id = Annotated[str, Argument(metavar="ID", help="As submit or jobs list prints it.")]
+
+
+def submit(
+    job: flags.Job,
+    address: Url = None,
+    no_wait: Annotated[bool, Option("--no-wait", help="Print its id, and return.")] = False,
+    set: flags.Set = None,
+    json: flags.Json = False,
+) -> None:
+    """Run a job file on a cluster, follow its log, and exit with its status."""
+    from textray import schema
+    from textray.cluster import submission
+    from textray.pipelines.submit import submit
+
+    command, options = schema.read_job_file(job)
+    options = schema.flatten({**options, "set": schema.assignments(set or [])})
+    schema.parse(schema.JOBS[command], options)
+    with submission.connected(address) as cluster:
+        job_id = submit(cluster, f"{command}: {job.name}", command, options, json)
+        say(f"Submitted {job_id}. It goes on if this machine is closed. To follow it:")
+        say(f"  textray jobs logs {job_id} --follow --address {shlex.quote(cluster.address)}")
+        if no_wait and json:
+            show.as_object({"job": cluster.find(job_id)})
+        elif no_wait:
+            show.line(job_id)
+        else:
+            ended = cluster.follow(job_id, lambda text: say(text.removesuffix("\n")))
+            if json:
+                lines = cluster.logs(job_id).splitlines() if ended.exit_code == 0 else []
+                result = next((line for line in reversed(lines) if line.startswith('{"')), "{}")
+                show.as_object(loads(result) | {"job": ended})
+            _conclude(ended, quiet=json)
+
+
+@jobs.command("list")
+def list_jobs(address: Url = None, json: flags.Json = False) -> None:
+    """Show the cluster's jobs, the oldest first."""
+    from textray.cluster import submission
+
+    with submission.connected(address) as cluster:
+        found = cluster.all()
+    if json:
+        show.as_object({"jobs": found})
+    elif found:
+        rows = [(j.id, j.status, j.title, j.started, duration(j.seconds)) for j in found]
+        show.table(["id", "status", "job", "started", ">time"], rows, most=len(rows))
+    else:
+        show.line("No jobs yet. Submit one: textray submit JOB.yaml")
+
+
+@jobs.command()
+def logs(
+    job_id: Id,
+    address: Url = None,
+    follow: Annotated[
+        bool, Option("--follow", help="Go on until it ends, and exit with its status.")
+    ] = False,
+) -> None:
+    """Print a job's log."""
+    from textray.cluster import submission
+
+    with submission.connected(address) as cluster:
+        cluster.find(job_id)
+        if follow:
+            _conclude(cluster.follow(job_id, _print), quiet=False)
+        _print(cluster.logs(job_id))
+
+
+@jobs.command()
+def stop(job_id: Id, address: Url = None, json: flags.Json = False) -> None:
+    """Stop a job. Submitting it again resumes it."""
+    from textray.cluster import submission
+
+    with submission.connected(address) as cluster:
+        ended = cluster.stop(cluster.find(job_id).id)
+    if json:
+        show.as_object({"job": ended})
+    else:
+        show.line(_verdict(ended))
+
+
+def _print(text: str) -> None:
+    for line in text.removesuffix("\n").split("\n"):
+        show.line(line)
+
+
+def _conclude(job: Submitted, quiet: bool) -> NoReturn:
+    if job.status == "FAILED" and "entrypoint command failed" not in job.message:
+        say(job.message, "red")  # it never ran, or lost its node, so its log does not say why
+    (say if quiet else show.line)(_verdict(job))
+    raise Exit(job.exit_code or 0)
+
+
+def _verdict(job: Submitted) -> str:
+    return f"{job.id} {job.status.lower()} after {duration(job.seconds)}."

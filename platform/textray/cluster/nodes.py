@@ -1,0 +1,93 @@
+"""The machines of a cluster: those that are up, and those that it can add."""
+
+import ipaddress
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ray
+import yaml
+from ray.exceptions import RayError, RayTaskError
+
+R = TypeVar("R")
+
+Shape = Mapping[str, float]  # a node's resources
+
+AUTOSCALER_FILE = "~/ray_bootstrap_config.yaml"  # where `ray up` leaves the cluster's file
+HEAD = "node:__internal_head__"
+
+
+def is_embedded() -> bool:
+    """Whether this process started the cluster, which is then this machine alone."""
+    node = ray._private.worker.global_worker.node
+    return node is not None and node.is_head() and len(live()) == 1
+
+
+def on_loopback() -> bool:
+    """Whether the whole cluster is this machine, closed to others."""
+    return ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
+
+
+def live() -> dict[str, Shape]:
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
+def dead() -> set[str]:
+    return {node["NodeID"] for node in ray.nodes() if not node["Alive"]}
+
+
+def own() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def pinned(node: str) -> dict[str, Any]:
+    """Options that keep a task or an actor on a node."""
+    return {"label_selector": {"ray.io/node-id": node}}
+
+
+def at_full_size() -> list[Shape]:
+    """The cluster with every node that its autoscaler may start, GPU nodes first."""
+    now, file = list(live().values()), Path(AUTOSCALER_FILE).expanduser()
+    if is_embedded() or not file.exists():
+        return now
+    full = [shape for shape in now if HEAD in shape] + offered(yaml.safe_load(file.read_bytes()))
+    return full if len(full) > len(now) else now
+
+
+def offered(config: Mapping[str, Any]) -> list[Shape]:
+    most = config.get("max_workers", 0)
+    shapes = [
+        kind["resources"]
+        for kind in config.get("available_node_types", {}).values()
+        for _ in range(kind.get("max_workers", most) if kind.get("resources") else 0)
+    ]
+    return sorted(shapes, key=lambda shape: -shape.get("GPU", 0))[:most]
+
+
+def on_kuberay() -> bool:
+    """Its operator can add nodes too, but does not tell a job which."""
+    return "RAY_USAGE_STATS_KUBERAY_IN_USE" in os.environ and not is_embedded()
+
+
+def ask_others(question: Callable[[], R]) -> dict[str, R]:
+    """Each other node's answer. One that has just died is waited for until Ray knows it."""
+    task = ray.remote(lambda: question())
+    asked = {task.options(num_cpus=0, **pinned(n)).remote(): n for n in live() if n != own()}
+    answers = {}
+    while asked:
+        for ready in ray.wait(list(asked), timeout=1)[0]:
+            node = asked.pop(ready)
+            try:
+                answers[node] = ray.get(ready)
+            except RayTaskError:
+                raise
+            except RayError:
+                continue
+        up = live()
+        asked = {pending: node for pending, node in asked.items() if node in up}
+    return answers
+
+
+def address(node: str) -> str:
+    return next(each["NodeManagerAddress"] for each in ray.nodes() if each["NodeID"] == node)

@@ -1,0 +1,43 @@
+"""Starting a group of workers again when it loses one.
+
+Ray Train can retry by itself, but it tells a pre-emption from a fault only if the node gave notice,
+counts faults over the whole run, and waits without end for a node that never comes.
+"""
+
+from collections.abc import Callable
+
+from ray.train import PreemptionError, TrainingFailedError
+
+from textray.cluster import nodes
+from textray.console import say
+from textray.errors import TextrayError, require
+
+
+def persevere(attempt: Callable[[], None], saved_step: Callable[[], int], retries: int) -> None:
+    """A lost node costs no retry, and each new checkpoint gives them all back."""
+    failures = 0
+    while True:
+        began_at, dead = saved_step(), nodes.dead()
+        try:
+            return attempt()
+        except TrainingFailedError as error:
+            nodes.ask_others(lambda: None)
+            step = saved_step()
+            failures *= step == began_at
+            if nodes.dead() - dead or isinstance(error, PreemptionError):
+                say(f"A node was lost. Going on from step {step:,}.", "yellow")
+                continue
+            failures += 1
+            cause = _cause(error)
+            require(failures <= retries, f"A worker failed, with no retry left: {cause}")
+            say(f"A worker failed: {cause}", "yellow")
+            say(f"Going on from step {step:,}: retry {failures} of {retries}.", "yellow")
+
+
+def _cause(error: TrainingFailedError) -> str:
+    """When one worker fails, the others complain of it. The telling failure comes first."""
+    failures = list(getattr(error, "worker_failures", {}).values()) or [error]
+    failures.sort(key=lambda e: (not isinstance(e, TextrayError), type(e) is RuntimeError))
+    if hasattr(failures[0], "health_check_failure"):
+        return "its process died. If that keeps happening, it may be short of memory."
+    return " ".join(str(failures[0]).split())[:400]

@@ -1,0 +1,129 @@
+"""Ray's Jobs API, from a machine outside the cluster."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import aiohttp
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobDetails, JobSubmissionClient, JobType
+
+from textray.cluster import session
+from textray.errors import TextrayError, require
+
+ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
+STOP_SECONDS = 30  # for a stopped job to tidy up in
+
+
+@dataclass(frozen=True)
+class Submitted:
+    id: str
+    title: str
+    status: str  # PENDING, RUNNING, SUCCEEDED, FAILED or STOPPED
+    exit_code: int | None  # once it has ended
+    started: str
+    seconds: float
+    message: str
+
+
+class Jobs:
+    def __init__(self, client: JobSubmissionClient) -> None:
+        self.client, self.address = client, client.get_address()
+
+    def submit(self, title: str, command: str, folder: Path | None = None) -> str:
+        """All of `folder` is uploaded, and the command runs in the copy."""
+        runtime_env = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}}
+        return self.client.submit_job(
+            entrypoint=command,
+            runtime_env={**runtime_env, **({"working_dir": str(folder)} if folder else {})},
+            metadata={"title": title},
+        )
+
+    def output_of(self, command: str) -> str:
+        """Run a short command on the head, and leave no trace of it."""
+        job = self.wait(self.submit("A check before submitting", command))
+        output = self.logs(job.id)
+        self.client.delete_job(job.id)
+        require(job.exit_code == 0, f"The cluster cannot run Python: {job.message[-500:]}")
+        return output
+
+    def all(self) -> list[Submitted]:
+        jobs = [job for job in self.client.list_jobs() if job.type == JobType.SUBMISSION]
+        return [_describe(job) for job in sorted(jobs, key=lambda job: job.start_time or 0)]
+
+    def find(self, job_id: str) -> Submitted:
+        known = {job.id: job for job in self.all()}
+        require(job_id in known, f"The cluster has no job {job_id!r}. See: textray jobs list")
+        return known[job_id]
+
+    def logs(self, job_id: str) -> str:
+        return self.client.get_job_logs(job_id)
+
+    def follow(self, job_id: str, show: Callable[[str], None]) -> Submitted:
+        async def tail() -> None:
+            async for text in self.client.tail_job_logs(job_id):
+                show(text)
+
+        asyncio.run(tail())
+        return self.wait(job_id)
+
+    def wait(self, job_id: str) -> Submitted:
+        while not (job := self.client.get_job_info(job_id)).status.is_terminal():
+            time.sleep(0.5)
+        return _describe(job)
+
+    def stop(self, job_id: str) -> Submitted:
+        self.client.stop_job(job_id)
+        return self.wait(job_id)
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[Jobs]:
+    address = address or next(filter(None, map(os.environ.get, ADDRESS_VARIABLES)), "")
+    parts = urlsplit(address)
+    require(
+        parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.netloc,
+        "--address takes the URL of Ray's dashboard, such as http://127.0.0.1:8265. "
+        "The token goes in RAY_AUTH_TOKEN.",
+    )
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
+    # Ray would let these variables overrule the address, and send the token through a proxy.
+    overrides: Mapping[str, str] = dict.fromkeys(ADDRESS_VARIABLES, address)
+    try:
+        with session.environment({**overrides, **session.loopback_unproxied()}):
+            yield Jobs(JobSubmissionClient(address))
+    except AuthenticationError:
+        raise TextrayError(
+            f"The cluster at {address} needs its token, and none or another was found. "
+            "Put it in RAY_AUTH_TOKEN or ~/.ray/auth_token."
+        ) from None
+    except (OSError, RuntimeError, aiohttp.ClientError) as error:
+        raise TextrayError(
+            f"Ray's Jobs API at {address} failed: {str(error)[:300]}\n"
+            "Check the address and the tunnel. A job that was submitted goes on: textray jobs list"
+        ) from error
+
+
+def _describe(job: JobDetails) -> Submitted:
+    exit_code = None
+    if (
+        job.status.is_terminal()
+    ):  # a job that a signal ended, or that never ran, has none to pass on
+        exit_code = 0 if job.status == "SUCCEEDED" else max(job.driver_exit_code or 1, 1)
+    start = (job.start_time or 0) / 1000
+    return Submitted(
+        id=job.submission_id or "",
+        title=(job.metadata or {}).get("title", job.entrypoint),
+        status=job.status.value,
+        exit_code=exit_code,
+        started=f"{datetime.fromtimestamp(start):%Y-%m-%d %H:%M}",
+        seconds=round((job.end_time / 1000 if job.end_time else time.time()) - start, 2),
+        message=job.message or "",
+    )

@@ -1,0 +1,76 @@
+"""A job to a cluster: check its paths, and ship it with the package and nothing else."""
+
+import json
+import shlex
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from textray import places
+from textray.cluster.submission import Jobs
+from textray.cluster.visibility import SHARE
+from textray.corpus import hub
+from textray.errors import require
+from textray.pipelines import models
+
+PACKAGE = Path(__file__).parents[1]
+READ, WRITTEN, MODELS = ("data", "test", "thesaurus"), ("out", "storage"), ("model", "from_")
+
+# Runs on the head. Its last line lists the arguments that name nothing there.
+FIND_MISSING = (
+    "import glob, json, os, sys; paths = {p: os.path.expanduser(p) for p in sys.argv[1:]}; "
+    "print(json.dumps([p for p, q in paths.items() "
+    "if not (os.path.exists(q) or glob.glob(q, recursive=True))]))"
+)
+
+
+def submit(jobs: Jobs, title: str, command: str, options: Mapping[str, Any], as_json: bool) -> str:
+    """The job's id. No variable of this machine's environment goes along."""
+    require("address" not in options, "A submitted job runs where it is sent. Remove its address.")
+    needed: dict[str, str] = {}  # a path that the cluster must have, and the setting behind it
+    sent = {key: _for_cluster(command, key, value, needed) for key, value in options.items()}
+    if needed:
+        output = jobs.output_of(shlex.join(["python", "-c", FIND_MISSING, *needed]))
+        missing = json.loads(output.splitlines()[-1])
+        require(
+            not missing,
+            f"The cluster has no {', '.join(needed[path] for path in missing[:5])}.\n"
+            f"submit uploads no data. Name {SHARE}.",
+        )
+
+    with tempfile.TemporaryDirectory() as scratch:
+        for source in PACKAGE.rglob("*.py"):
+            copy = Path(scratch, PACKAGE.name, source.relative_to(PACKAGE))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)
+        Path(scratch, "job.yaml").write_text(yaml.safe_dump({"command": command, **sent}))
+        run = "exec python -m textray run job.yaml" + " --json" * as_json
+        return jobs.submit(title, run, Path(scratch))
+
+
+def _for_cluster(command: str, key: str, value: Any, needed: dict[str, str]) -> Any:
+    """The job runs in a folder of its own, so a relative path is spelt out as it is meant here."""
+    if isinstance(value, list):
+        return [_for_cluster(command, key, each, needed) for each in value]
+    if key not in READ + WRITTEN + MODELS or (command, key) == ("train", "model"):
+        return value
+    if key in MODELS and models.is_registered(value):
+        return value
+    if places.is_uri(value):
+        places.check_uri(value)
+        return value
+    if key in READ and value in hub.CORPORA and not Path(value).exists():
+        return value
+
+    # `~` is the cluster's, unless it names something here.
+    meant = places.absolute(value) if value.startswith("~") else str(Path(value).absolute())
+    if key not in WRITTEN:
+        needed[meant] = f"{meant} ({key.rstrip('_')})"
+    elif not meant.startswith("~"):  # it may be new, in a folder that only this machine has
+        there = next(each for each in (Path(meant), *Path(meant).parents) if each.exists())
+        needed[str(there)] = f"{there} (for {key})"
+    return meant

@@ -1,0 +1,103 @@
+"""A part: one chunk's scores as Parquet, with a footer that says which records those are.
+
+So the parts themselves tell what is done, and no second record of it can fall out of step.
+"""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from textray import places
+from textray.corpus.chunks import Chunk
+from textray.corpus.results import PARTS
+from textray.places import Place
+
+if TYPE_CHECKING:
+    from textray.inference.classifier import Classifier
+
+FOOTER_KEY = b"textray"
+OWN_COLUMNS = 6  # those before the kept ones
+READERS = 16  # of footers, each of which is a request or two to a bucket
+
+
+@dataclass(frozen=True)
+class Part:
+    file: int
+    chunk: int
+    first_row: int
+    rows: int
+    errors: Counter[str]
+    star_titles: int
+    last: bool
+
+    @property
+    def name(self) -> str:
+        return f"part-{self.file:05}-{self.chunk:06}.parquet"
+
+    @property
+    def span(self) -> range:
+        return range(self.first_row, self.first_row + self.rows)
+
+
+def score(classifier: "Classifier", chunk: Chunk) -> tuple[Part, bytes]:
+    records = chunk.records
+    scores = classifier.label(records["fields"], records["error"])
+    columns = {"source": records["source"], "row": records["row"]}
+    columns |= zip(scores.column_names, scores.columns, strict=True)
+    for name, column in chunk.kept.items():
+        while name.casefold() in map(str.casefold, columns):  # SQL engines ignore a name's case
+            name = f"input_{name}"
+        columns[name] = column
+
+    place = chunk.file, chunk.number, chunk.first_row, len(chunk)
+    part = Part(*place, chunk.counts("error"), chunk.star_titles, chunk.last)
+    table, sink = pa.table(columns), pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, table.schema, compression="zstd") as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({FOOTER_KEY: json.dumps(vars(part))})
+    return part, sink.getvalue().to_pybytes()
+
+
+def listed(folder: Place) -> defaultdict[int, list[Place]]:
+    """By the number of their input."""
+    found = defaultdict(list)
+    for name in sorted(places.names_in(folder)):
+        if match := re.fullmatch(PARTS, name):
+            found[int(match[1])].append(folder / name)
+    return found
+
+
+def read_all(paths: Collection[Place]) -> list[Part | None]:
+    """None for one that is damaged, or has no footer of ours."""
+    with ThreadPoolExecutor(READERS) as pool:
+        return list(pool.map(_read, paths))
+
+
+def kept_columns(path: Place) -> list[pa.Field]:
+    with path.open("rb") as stream:
+        return list(pq.read_schema(stream))[OWN_COLUMNS:]
+
+
+def are_all(parts: Mapping[int, Part]) -> bool:
+    """Whether these, by chunk, are the whole of their file."""
+    return bool(parts) and len(parts) == max(parts) + 1 and parts[max(parts)].last
+
+
+def errors_of(parts: Iterable[Part]) -> Counter[str]:
+    return sum((part.errors for part in parts), Counter[str]())
+
+
+def _read(path: Place) -> Part | None:
+    try:
+        with path.open("rb") as stream:
+            content = json.loads(pq.read_metadata(stream).metadata[FOOTER_KEY])
+    except (pa.ArrowInvalid, KeyError):
+        return None
+    return Part(**content | {"errors": Counter(content["errors"])})

@@ -1,0 +1,74 @@
+"""A run's state in one file, which is replaced whole: weights, optimisers, and how far it is.
+
+The step number stands for the rest. The rate, the batch, the noise and dropout all follow from it.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import safetensors.torch
+from torch import Tensor
+
+from textray.inference.config import ModelConfig, StoredModel
+from textray.places import Place
+from textray.stored import document, parse_document, write_file
+from textray.training.metrics import Metrics
+
+FORMAT_VERSION = 1
+STATE = "state.safetensors"
+
+
+@dataclass(frozen=True)
+class Validated:
+    step: int
+    metrics: Metrics
+    best: bool  # and so saved
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int = 0
+    best: Validated | None = None
+    last: Validated | None = None
+    stale: int = 0  # validations since the best
+    finished: bool = False
+
+    @classmethod
+    def read(cls, folder: Place) -> Self:
+        """From the file's header alone, which the library reads only on a local disk."""
+        if not (folder / STATE).exists():
+            return cls()
+        with (folder / STATE).open("rb") as stream:
+            header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+        content = parse_document(header["__metadata__"]["progress"], folder / STATE, FORMAT_VERSION)
+        content |= {key: _validated(content[key]) for key in ("best", "last")}
+        return cls(**content)
+
+
+def save(folder: Place, progress: Progress, state: dict[str, Tensor]) -> None:
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+    metadata = {"progress": document(FORMAT_VERSION, asdict(progress))}
+    write_file(folder / STATE, safetensors.torch.save(tensors, metadata))
+
+
+def load(folder: Place) -> dict[str, Tensor]:
+    return safetensors.torch.load((folder / STATE).read_bytes())
+
+
+def best_model(folder: Place, config: ModelConfig) -> StoredModel:
+    """It is written just after the state, which stands in for it if a crash came between."""
+    progress = Progress.read(folder)
+    if progress.best and progress.best.step == progress.step:
+        return StoredModel(config, safetensors.torch.save(under("network/", load(folder))))
+    return StoredModel.read(folder)
+
+
+def under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
+
+
+def _validated(content: dict[str, Any] | None) -> Validated | None:
+    if content is None:
+        return None
+    return Validated(content["step"], Metrics.from_json(content["metrics"]), content["best"])

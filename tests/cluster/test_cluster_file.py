@@ -1,0 +1,38 @@
+"""cluster.yaml is only read here. No test launches it."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+from jsonschema import ValidationError
+from ray.autoscaler._private.util import validate_config
+
+from textray.cluster import nodes
+from textray.cluster.resources import Budget, fit
+from textray.settings import Hardware
+
+ROOT = Path(__file__).parents[2]
+CONFIG = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+HEAD, GPU = CONFIG["available_node_types"].values()
+
+
+def test_ray_accepts_it_and_would_not_accept_a_misspelt_key():
+    validate_config(CONFIG)
+    with pytest.raises(ValidationError):
+        validate_config(CONFIG | {"max_worker": 4})
+
+
+def test_the_head_is_on_demand_and_the_gpus_are_spot_and_scale_to_zero():
+    assert "InstanceMarketOptions" not in HEAD["node_config"]
+    assert GPU["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
+    assert GPU["min_workers"] == 0
+    full_size = [HEAD["resources"], *nodes.offered(CONFIG)]
+    assert fit(Hardware(), full_size, None) == Budget(4, 4, "gpu")
+
+
+def test_it_needs_a_token_opens_no_port_and_installs_the_pinned_versions():
+    assert CONFIG["auth_mode"] == "token"
+    assert "security_group" not in CONFIG["provider"]
+    assert "0.0.0.0" not in str(CONFIG)
+    assert "--constraint constraints.txt" in CONFIG["setup_commands"][-1]
+    assert all((ROOT / path).exists() for path in CONFIG["file_mounts"].values())

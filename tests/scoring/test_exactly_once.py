@@ -1,0 +1,279 @@
+"""What a second run does with a folder of scores, on a disk and in a bucket."""
+
+import gzip
+import itertools
+import json
+import os
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import textray
+from samples import TINY, config, register, reviews, saved_model
+from textray import TextrayError, places, stored
+from textray.corpus import chunks
+from textray.corpus.formats import table
+from textray.corpus.origin import Origin
+from textray.scoring import writer
+from textray.stored import write_file
+from textray.tracking import registry
+
+pytestmark = pytest.mark.usefixtures("without_ray")
+
+
+class Crash(BaseException):
+    pass
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return saved_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(autouse=True)
+def chunks_of_ten(monkeypatch):
+    monkeypatch.setattr(table, "BLOCK_ROWS", 10)
+    monkeypatch.setattr(chunks, "FIRST_ROWS", 10)
+
+
+@pytest.fixture
+def crash(monkeypatch):
+    """Make the job die just before its n-th write or removal."""
+    left = [None]
+
+    def mortal(step):
+        def call(path, *arguments):
+            if not path.name.startswith("_LOCK") and left[0] is not None:
+                left[0] -= 1
+                if left[0] < 0:
+                    left[0] = None
+                    raise Crash
+            return step(path, *arguments)
+
+        return call
+
+    monkeypatch.setattr(stored, "atomically", mortal(stored.atomically))
+    monkeypatch.setattr(places, "remove", mortal(places.remove))
+
+    def dies(step, job):
+        left[0] = step
+        try:
+            job()
+        except Crash:
+            return True
+        finally:
+            left[0] = None
+        return False
+
+    return dies
+
+
+def put(path, rows, seed=0):
+    content = "".join(["text\n", *(f"{text}\n" for text, _ in reviews(rows, seed))]).encode()
+    write_file(path, gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
+
+
+def score(model, root, data="in", **options):
+    return textray.score(model, str(root / data), str(root / "in/out"), **options)
+
+
+def scores(root):
+    out = root / "in/out"
+    names = sorted(name for name in places.names_in(out) if name.startswith("part-"))
+    parts = [pq.read_table(pa.BufferReader((out / name).read_bytes())) for name in names]
+    return pa.concat_tables(parts) if parts else pa.table({})
+
+
+def records(root):
+    rows = scores(root).select(["source", "row"]).to_pylist()
+    return [(row["source"].rpartition("/in/")[2], row["row"]) for row in rows]
+
+
+def all_of(**files):
+    return [(f"{name}.csv", row) for name, rows in files.items() for row in range(rows)]
+
+
+@pytest.mark.parametrize("before", ["nothing", "an earlier night", "another model's scores"])
+def test_a_crash_at_any_step_costs_no_row_and_repeats_none(model, root, crash, tmp_path, before):
+    put(root / "in/a.csv", 12)
+    overwrite = before == "another model's scores"
+    other = saved_model(tmp_path / "other", config(labels=("x", "y"), **TINY))
+    put(root / "in/b.csv.gz", 25, seed=1)
+    score(model, root)
+    expected = scores(root)
+
+    for step in itertools.count():
+        places.remove_folder(root / "in/out")
+        if before != "nothing":
+            score(other if overwrite else model, root, "in" if overwrite else "in/a.csv")
+        if not crash(step, lambda: score(model, root, overwrite=overwrite)):
+            break
+        if (root / "in/out/_SUCCESS").exists():  # it never stands beside other rows than its own
+            assert json.loads((root / "in/out/_SUCCESS").read_text())["rows"] == len(scores(root))
+        kept = len(scores(root)) if scores(root).schema == expected.schema else 0
+        result = score(model, root, overwrite=overwrite)
+        assert scores(root).equals(expected)
+        assert (result.rows, result.new_rows) == (37, 37 - kept) or (overwrite and kept == 37)
+        assert {n for n in places.names_in(root / "in/out") if n[0] in "._"} == {"_SUCCESS"}
+    assert step > 6
+
+
+def test_a_finished_folder_takes_new_files_and_is_otherwise_left_alone(model, root, monkeypatch):
+    put(root / "in/monday.csv", 15)
+    score(model, root)
+    put(root / "in/friday.csv", 7)
+    put(root / "in/monday.csv", 15)  # copied again, with the same content
+    opened, probe = [], textray.corpus.formats.probe
+    monkeypatch.setattr(
+        "textray.corpus.formats.probe", lambda f, n: opened.append(f) or probe(f, n)
+    )
+    result = score(model, root)
+    assert (result.rows, result.new_rows) == (22, 7)
+    assert records(root) == all_of(monday=15, friday=7)
+    assert [file.path.name for file in opened] == ["friday.csv"]
+
+    monkeypatch.setattr(writer.Writer, "begin", None)
+    assert score(model, root).new_rows == 0
+
+
+@pytest.mark.parametrize("finished", [True, False])
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda a: write_file(a, a.read_bytes().replace(b"the", b"one")), {}, "a.csv has changed"),
+        (places.remove, {}, "a.csv is no longer among the inputs"),
+        (id, {"keep": "text"}, "it has no --keep, and this has --keep text"),
+        (id, {"precision": "bf16"}, "--precision fp32, and this has --precision bf16"),
+    ],
+    ids=["changed", "removed", "keep", "precision"],
+)
+def test_a_difference_is_refused_by_name(model, root, crash, change, options, message, finished):
+    put(root / "in/a.csv", 25)
+    put(root / "in/b.csv", 3)
+    assert crash(99 if finished else 5, lambda: score(model, root)) != finished
+    held = scores(root)
+    change(root / "in/a.csv")
+    with pytest.raises(
+        TextrayError, match=rf"{message}\.\nName another --out, or pass --overwrite"
+    ):
+        score(model, root, **options)
+    assert scores(root).equals(held)
+    assert len(held)
+    result = score(model, root, overwrite=True, **options)
+    assert result.rows == result.new_rows == len(scores(root))
+
+
+def test_an_edit_that_keeps_the_size_and_the_time_is_noticed(model, tmp_path):
+    put(path := tmp_path / "in/a.csv", 5)
+    score(model, tmp_path)
+    status = path.stat()
+    path.write_bytes(path.read_bytes().replace(b"the", b"one"))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(TextrayError, match="has changed"):
+        score(model, tmp_path)
+
+
+def test_a_model_folder_may_move_but_not_change(tmp_path):
+    put(tmp_path / "in/a.csv", 5)
+    score(saved_model(tmp_path / "model"), tmp_path)
+    assert score(shutil.copytree(tmp_path / "model", tmp_path / "copy"), tmp_path).new_rows == 0
+    with pytest.raises(TextrayError, match="this model is another"):
+        score(saved_model(tmp_path / "model", config(length=128, **TINY)), tmp_path)
+
+
+def test_a_promotion_changes_neither_a_resumed_run_nor_a_finished_folder(tmp_path, crash):
+    for labels in ("a", "b"), ("c", "d"):
+        register(tmp_path / "model", "pinned", labels)
+    put(tmp_path / "in/a.csv", 25)
+    assert crash(5, lambda: score("pinned", tmp_path))
+    registry.promote("pinned@2")
+    assert score("pinned", tmp_path).model == "models:/pinned/1"
+    with pytest.raises(TextrayError, match=r"pinned is models:/pinned/2\.\nScore with .*pinned/1"):
+        score("pinned", tmp_path)
+    assert score("pinned@1", tmp_path).new_rows == 0
+    assert set(scores(tmp_path)["prediction"].to_pylist()) <= {"a", "b"}
+
+
+def test_a_file_that_failed_may_be_mended_and_the_rest_stays(model, root):
+    put(root / "in/a.csv", 5)
+    write_file(root / "in/b.csv", b"id,text\n" + b"1,\n" * 25)
+    with pytest.raises(TextrayError, match=r"b\.csv, too many have no score"):
+        score(model, root)
+    assert not (root / "in/out/_SUCCESS").exists()
+    put(root / "in/b.csv", 11)
+    assert score(model, root).new_rows == 11
+    assert records(root) == all_of(a=5, b=11)
+
+
+def test_a_higher_limit_on_errors_needs_no_scoring(model, tmp_path):
+    write_file(tmp_path / "in/a.csv", b"id,text\n1,\n2,fine\n")
+    with pytest.raises(TextrayError, match="--max-errors"):
+        score(model, tmp_path)
+    result = score(model, tmp_path, max_errors=0.5)
+    assert (result.rows, result.new_rows, result.rejected) == (2, 0, {"no text": 1})
+
+
+def test_a_file_that_grows_while_it_is_scored_is_done_again(model, tmp_path, monkeypatch):
+    put(tmp_path / "in/a.csv", 5)
+    write = writer.Writer.write
+    with monkeypatch.context() as patch:
+        patch.setattr(writer.Writer, "write", lambda *a: (put(tmp_path / "in/a.csv", 8), write(*a)))
+        with pytest.raises(TextrayError, match=r"a\.csv changed while"):
+            score(model, tmp_path)
+    assert score(model, tmp_path).rows == len(scores(tmp_path)) == 8
+
+
+def test_a_part_that_was_removed_is_scored_again(model, root):
+    put(root / "in/a.csv", 25)
+    score(model, root)
+    places.remove(root / "in/out/part-00000-000001.parquet")
+    assert score(model, root).new_rows == 10
+    assert records(root) == all_of(a=25)
+
+
+def test_chunks_that_are_cut_otherwise_are_never_joined(model, tmp_path, crash, monkeypatch):
+    put(tmp_path / "in/a.csv", 45)
+    assert crash(5, lambda: score(model, tmp_path))
+    monkeypatch.setattr(chunks, "FIRST_ROWS", 20)
+    with pytest.raises(TextrayError, match="cut it otherwise"):
+        score(model, tmp_path)
+
+
+def test_another_spelling_of_the_input_goes_on_under_the_first(model, tmp_path, crash, monkeypatch):
+    put(tmp_path / "in/a.csv", 25)
+    assert crash(5, lambda: score(model, tmp_path))
+    monkeypatch.chdir(tmp_path / "in")
+    textray.score(model, ["a.csv", "out"], "out")  # as the shell gives `*`
+    assert scores(tmp_path)["source"].to_pylist() == [str(tmp_path / "in/a.csv")] * 25
+
+
+def test_earlier_scores_among_the_input_are_no_input(model, root):
+    put(root / "in/a.csv", 5)
+    textray.score(model, str(root / "in"), str(root / "in/old"), keep="text")
+    assert score(model, root).rows == 5
+
+
+def test_a_folder_of_documents_grows_by_its_new_ones(root, tmp_path):
+    model = saved_model(tmp_path / "model", config(origin=Origin(documents=True), **TINY))
+    for night, names in enumerate([("b", "c"), ("a",)]):
+        for name in names:
+            write_file(root / f"in/{name}.txt", b"a text\nof two lines")
+        result = score(model, root)
+        assert (result.rows, result.new_rows) == (2 + night, len(names))
+    assert records(root) == [("b.txt", 0), ("c.txt", 0), ("a.txt", 0)]
+
+
+def test_later_files_keep_the_folders_columns(model, tmp_path):
+    def night(name, **columns):
+        pq.write_table(pa.table({"text": ["fine"], **columns}), tmp_path / f"in/{name}.parquet")
+        score(model, tmp_path)
+
+    (tmp_path / "in").mkdir()
+    night("a", id=[1])
+    night("b", ID=pa.array([2], pa.int8()))
+    night("c")
+    assert pq.read_table(tmp_path / "in/out")["id"].to_pylist() == [1, 2, None]
+    with pytest.raises(TextrayError, match=r"d\.parquet has 'id' as string.*as int64"):
+        night("d", id=["007"])

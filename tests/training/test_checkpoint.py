@@ -1,0 +1,101 @@
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import group
+from samples import TINY, config, id_shard, reviews, seasoned
+from textray import TextrayError
+from textray.corpus.ids import Examples
+from textray.inference import network
+from textray.inference.config import WEIGHTS, StoredModel
+from textray.settings import Recipe
+from textray.training import checkpoint, loop
+from textray.training.checkpoint import STATE, Progress
+from textray.training.loop import Task
+from textray.training.schedule import Schedule
+
+EPOCH = 4  # steps
+
+
+@pytest.fixture
+def task(tmp_path):
+    def task(name, family="vdcnn", recipe="default", validation=(1, 1)):
+        model, rows = config(family, **TINY), reviews(101)
+        train = [
+            id_shard(tmp_path / f"{family}{i}", rows[i:j], model) for i, j in [(0, 2), (2, 101)]
+        ]
+        held = [
+            id_shard(tmp_path / f"{family}-{i}-{size}", reviews(size, seed=i + 1), model)
+            for i, size in enumerate(validation)
+        ]
+        schedule = Schedule.of(Recipe(recipe, epochs=2, epoch_steps=EPOCH, batch_size=26), 101)
+        return Task(model, schedule, np.ones(3), train, held, tmp_path / name)
+
+    return task
+
+
+def ending(task):
+    tensors = safetensors.torch.save(checkpoint.load(task.checkpoint))
+    return Progress.read(task.checkpoint), tensors, (task.checkpoint / WEIGHTS).read_bytes()
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize("family", ["charcnn", "vdcnn"])
+def test_a_run_that_crashes_after_every_step_is_the_unbroken_run(task, family, recipe):
+    unbroken, broken = (task(name, family, recipe) for name in ("unbroken", "broken"))
+    batches = group.fit_until(unbroken, None)
+    for step in range(2 * EPOCH):
+        assert group.fit_until(broken, step + 1)[step] == batches[step]
+    assert ending(broken) == ending(unbroken)
+    assert Progress.read(broken.checkpoint).finished
+
+
+def test_three_workers_resume_exactly_and_validate_as_one_does(task, tmp_path, monkeypatch):
+    """Two validation rows leave a worker with none, and 101 rows give uneven shares."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    pairs = [(task(f"{f}-unbroken", f), task(f"{f}-broken", f)) for f in ("charcnn", "vdcnn")]
+    plan = [(unbroken, None) for unbroken, _ in pairs]
+    plan += [(broken, step) for _, broken in pairs for step in (2, EPOCH, None)]
+    uneven, moved = task("uneven", validation=(100, 1)), task("moved")
+    group.run(3, tmp_path / "meeting", [*plan, (uneven, None), (moved, 3)])
+    for unbroken, broken in pairs:
+        assert ending(broken) == ending(unbroken)
+
+    alone, best = group.fit_until(task("alone"), None), Progress.read(uneven.checkpoint).best
+    assert group.fit_until(moved, None).items() >= {(s, alone[s]) for s in range(3, 2 * EPOCH)}
+    base = StoredModel.read(uneven.checkpoint)
+    learner = loop._learner(replace(uneven, base=base), torch.device("cpu"))
+    rows = Examples.concatenate([shard.load() for shard in uneven.validation])
+    measured = loop._validate(uneven, learner, rows)
+    assert (measured.rows, measured.confusion) == (101, best.metrics.confusion)
+    assert measured.log_loss == pytest.approx(best.metrics.log_loss, abs=1e-5)
+
+
+def test_a_crash_between_the_state_and_the_best_model_loses_neither(task):
+    run = task("run")
+    group.fit_until(run, EPOCH)
+    best = StoredModel.read(run.checkpoint).weights
+    (run.checkpoint / WEIGHTS).unlink()
+    assert checkpoint.best_model(run.checkpoint, run.config).weights == best
+    group.fit_until(run, EPOCH + 1)
+    assert StoredModel.read(run.checkpoint).weights == best
+
+
+def test_a_newer_checkpoint_is_refused(tmp_path):
+    (tmp_path / STATE).write_bytes(
+        safetensors.torch.save({}, {"progress": '{"format_version": 9}'})
+    )
+    with pytest.raises(TextrayError, match="format_version 9"):
+        Progress.read(tmp_path)
+
+
+def test_a_warm_start_keeps_each_known_class_wherever_it_now_stands():
+    old, new = config(labels=("a", "c"), **TINY), config(labels=("b", "c", "a"), **TINY)
+    trained, fresh = seasoned(old), seasoned(new, seed=1)
+    network.inherit(fresh, new.labels, network.store(old, trained))
+    ids = torch.randint(0, 60, (4, old.encoder.length))
+    torch.testing.assert_close(fresh(ids)[:, [2, 1]], trained(ids))

@@ -42,7 +42,7 @@ def check_uri(uri: str) -> None:
         "A URI must start with s3://, gs:// or hf://, and a bucket. In Python, give it as a str.",
     )
     require(
-        not re.search(r"[@?:]", bucket) and not re.search(r"\?.*=|^[^/]*/?[^/]*:.*@", key),
+        not re.search(r"[@?:]", bucket) and not re.search(r"\?\w[\w-]*=", key),
         "A URI cannot hold credentials or options, since it is logged and stored. "
         "Set them in the environment, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL.",
     )

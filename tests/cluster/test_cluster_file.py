@@ -1,11 +1,12 @@
 """cluster.yaml is only read here. No test launches it."""
 
+import copy
 from pathlib import Path
 
 import pytest
 import yaml
 from jsonschema import ValidationError
-from ray.autoscaler._private.util import validate_config
+from ray.autoscaler._private.util import prepare_config, validate_config
 
 from textray.cluster import nodes
 from textray.cluster.resources import Budget, fit
@@ -17,9 +18,10 @@ HEAD, GPU = CONFIG["available_node_types"].values()
 
 
 def test_ray_accepts_it_and_would_not_accept_a_misspelt_key():
-    validate_config(CONFIG)
+    with_defaults = prepare_config(copy.deepcopy(CONFIG))
+    validate_config(with_defaults)
     with pytest.raises(ValidationError):
-        validate_config(CONFIG | {"max_worker": 4})
+        validate_config(with_defaults | {"max_worker": 4})
 
 
 def test_the_head_is_on_demand_and_the_gpus_are_spot_and_scale_to_zero():

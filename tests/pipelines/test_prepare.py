@@ -157,7 +157,7 @@ def test_a_fault_found_by_the_workers_is_a_plain_message(tmp_path, tail, message
     path.write_text(path.read_text() + tail)
     with pytest.raises(TextrayError, match=message):
         textray.prepare(path, tmp_path / "out")
-    assert list((tmp_path / "out").iterdir()) == []
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_half_written_corpus_is_refused_as_data_and_simply_done_again(

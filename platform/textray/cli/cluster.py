@@ -42,17 +42,17 @@ def submit(
         job_id = submit(cluster, f"{command}: {job.name}", command, options, json)
         say(f"Submitted {job_id}. It goes on if this machine is closed. To follow it:")
         say(f"  textray jobs logs {job_id} --follow --address {shlex.quote(cluster.address)}")
-        if no_wait and json:
-            show.as_object({"job": cluster.find(job_id)})
-        elif no_wait:
-            show.line(job_id)
-        else:
-            ended = cluster.follow(job_id, lambda text: say(text.removesuffix("\n")))
-            if json:
-                lines = cluster.logs(job_id).splitlines() if ended.exit_code == 0 else []
-                result = next((line for line in reversed(lines) if line.startswith('{"')), "{}")
-                show.as_object(loads(result) | {"job": ended})
-            _conclude(ended, quiet=json)
+        if not no_wait:
+            cluster.follow(job_id, say)
+        now, log = cluster.find(job_id), cluster.logs(job_id) if json else []
+
+    if json:
+        result = next((line for line in reversed(log) if line.startswith('{"')), "{}")
+        show.as_object(loads(result) | {"job": now})
+    elif no_wait:
+        show.line(job_id)
+    if not no_wait:
+        _conclude(now, quiet=json)
 
 
 @jobs.command("list")
@@ -84,9 +84,12 @@ def logs(
 
     with submission.connected(address) as cluster:
         cluster.find(job_id)
-        if follow:
-            _conclude(cluster.follow(job_id, _print), quiet=False)
-        _print(cluster.logs(job_id))
+        if not follow:
+            for line in cluster.logs(job_id):
+                show.line(line)
+            return
+        ended = cluster.follow(job_id, show.line)
+    _conclude(ended, quiet=False)
 
 
 @jobs.command()
@@ -100,11 +103,6 @@ def stop(job_id: Id, address: Url = None, json: flags.Json = False) -> None:
         show.as_object({"job": ended})
     else:
         show.line(_verdict(ended))
-
-
-def _print(text: str) -> None:
-    for line in text.removesuffix("\n").split("\n"):
-        show.line(line)
 
 
 def _conclude(job: Submitted, quiet: bool) -> NoReturn:

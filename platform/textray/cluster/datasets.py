@@ -129,7 +129,7 @@ def _cores() -> int:
 
 def _dataset(items: Sequence[Any]) -> Dataset:
     # Ray counts a file as one input, though its reader yields many blocks.
-    warnings.filterwarnings("ignore", "The minimum number of concurrent actors")
+    warnings.filterwarnings("ignore", "The (minimum|maximum) number of concurrent")
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     dataset = ray.data.from_arrow([_block(item) for item in items])
     dataset.context.target_max_block_size = 1

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -46,7 +47,7 @@ class Jobs:
             metadata={"title": title},
         )
 
-    def output_of(self, command: str) -> str:
+    def output_of(self, command: str) -> list[str]:
         """Run a short command on the head, and leave no trace of it."""
         job = self.wait(self.submit("A check before submitting", command))
         output = self.logs(job.id)
@@ -63,13 +64,14 @@ class Jobs:
         require(job_id in known, f"The cluster has no job {job_id!r}. See: textray jobs list")
         return known[job_id]
 
-    def logs(self, job_id: str) -> str:
-        return self.client.get_job_logs(job_id)
+    def logs(self, job_id: str) -> list[str]:
+        return _tidy(self.client.get_job_logs(job_id))
 
     def follow(self, job_id: str, show: Callable[[str], None]) -> Submitted:
         async def tail() -> None:
             async for text in self.client.tail_job_logs(job_id):
-                show(text)
+                for line in _tidy(text):
+                    show(line)
 
         asyncio.run(tail())
         return self.wait(job_id)
@@ -93,7 +95,7 @@ def connected(address: str | None) -> Iterator[Jobs]:
         "--address takes the URL of Ray's dashboard, such as http://127.0.0.1:8265. "
         "The token goes in RAY_AUTH_TOKEN.",
     )
-    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
+    logging.disable(logging.INFO)  # Ray's modules each set their own level
     # Ray would let these variables overrule the address, and send the token through a proxy.
     overrides: Mapping[str, str] = dict.fromkeys(ADDRESS_VARIABLES, address)
     try:
@@ -109,6 +111,14 @@ def connected(address: str | None) -> Iterator[Jobs]:
             f"Ray's Jobs API at {address} failed: {str(error)[:300]}\n"
             "Check the address and the tunnel. A job that was submitted goes on: textray jobs list"
         ) from error
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _tidy(log: str) -> list[str]:
+    """Its lines, but for the two with which Ray opens it."""
+    opening = r"\S+ \S+\tINFO job_manager|Running entrypoint for job"
+    return [line for line in log.split("\n") if line and not re.match(opening, line)]
 
 
 def _describe(job: JobDetails) -> Submitted:

@@ -44,7 +44,11 @@ def prepare(job: PrepareJob) -> Manifest:
         with session.connected(job.address):
             visibility.check(visibility.of_inputs(pool + test) + visibility.of_out(out))
             output.clear()
-            corpus = build(pool, test, job.splitting, out)
+            try:
+                corpus = build(pool, test, job.splitting, out)
+            finally:
+                if not output.has_files():  # a mistake in the input leaves nothing behind
+                    places.remove(out / STARTED)
         confirm()
         corpus.save()
         places.remove(out / STARTED)

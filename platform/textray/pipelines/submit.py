@@ -35,7 +35,7 @@ def submit(jobs: Jobs, title: str, command: str, options: Mapping[str, Any], as_
     sent = {key: _for_cluster(command, key, value, needed) for key, value in options.items()}
     if needed:
         output = jobs.output_of(shlex.join(["python", "-c", FIND_MISSING, *needed]))
-        missing = json.loads(output.splitlines()[-1])
+        missing = json.loads(output[-1])
         require(
             not missing,
             f"The cluster has no {', '.join(needed[path] for path in missing[:5])}.\n"

@@ -70,7 +70,7 @@ def assignments(pairs: list[str]) -> dict[str, Any]:
 
 def read_job_file(path: Path) -> tuple[str, dict[str, Any]]:
     """The command that a job file names, and its options."""
-    require(path.is_file(), f"No such job file: {path}")
+    require(path.exists() and not path.is_dir(), f"No such job file: {path}")
     content = _yaml(path.read_bytes(), str(path))
     require(
         isinstance(content, dict) and "command" in content,

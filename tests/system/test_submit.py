@@ -40,8 +40,9 @@ def test_submitted_jobs_take_a_bucket_from_csv_to_scores(nodes, tracking, bucket
     assert list(tracking.artifacts.rglob("model.safetensors"))
     assert bucket.fs.find(f"{bucket}work") == []
 
-    uploads = nodes.folder / "ray/session_latest/runtime_resources/working_dir_files"
-    assert {path.name for path in uploads.glob("*/*")} <= {"textray", "job.yaml"}
+    uploads = nodes.folder / "ray/session_latest/runtime_resources/py_modules_files"
+    assert {path.name for path in uploads.glob("*/*")} == {"textray"}
+    assert {path.suffix for path in uploads.glob("*/textray/**/*.*")} == {".py", ".pyc"}
     files = [*nodes.private.rglob("*"), *nodes.folder.glob("ray/session_latest/logs/job-*")]
     files += [*tracking.folder.iterdir(), *bucket.rglob("*"), *tracking.artifacts.rglob("*")]
     written = [file.read_bytes() for file in files if file.is_file()]

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -38,12 +38,14 @@ class Jobs:
     def __init__(self, client: JobSubmissionClient) -> None:
         self.client, self.address = client, client.get_address()
 
-    def submit(self, title: str, command: str, folder: Path | None = None) -> str:
-        """All of `folder` is uploaded, and the command runs in the copy."""
-        runtime_env = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}}
+    def submit(self, title: str, command: str, packages: Sequence[Path] = ()) -> str:
+        """The `packages` are uploaded whole, and come before any that the nodes have installed."""
         return self.client.submit_job(
             entrypoint=command,
-            runtime_env={**runtime_env, **({"working_dir": str(folder)} if folder else {})},
+            runtime_env={
+                "py_modules": list(map(str, packages)),
+                "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)},
+            },
             metadata={"title": title},
         )
 

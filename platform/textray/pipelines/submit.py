@@ -1,6 +1,7 @@
 """A job to a cluster: check its paths, and ship it with the package and nothing else."""
 
 import json
+import math
 import shlex
 import shutil
 import tempfile
@@ -42,18 +43,19 @@ def submit(jobs: Jobs, title: str, command: str, options: Mapping[str, Any], as_
             f"submit uploads no data. Name {SHARE}.",
         )
 
+    job = yaml.safe_dump({"command": command, **sent}, default_flow_style=True, width=math.inf)
+    run = f"printf %s {shlex.quote(job.strip())} | python -P -m textray run /dev/stdin"
     with tempfile.TemporaryDirectory() as scratch:
+        # A copy has only the source, and no .gitignore above it, which Ray would heed.
         for source in PACKAGE.rglob("*.py"):
             copy = Path(scratch, PACKAGE.name, source.relative_to(PACKAGE))
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)
-        Path(scratch, "job.yaml").write_text(yaml.safe_dump({"command": command, **sent}))
-        run = "exec python -m textray run job.yaml" + " --json" * as_json
-        return jobs.submit(title, run, Path(scratch))
+        return jobs.submit(title, run + " --json" * as_json, [Path(scratch, PACKAGE.name)])
 
 
 def _for_cluster(command: str, key: str, value: Any, needed: dict[str, str]) -> Any:
-    """The job runs in a folder of its own, so a relative path is spelt out as it is meant here."""
+    """The job runs in another folder, so a relative path is spelt out as it is meant here."""
     if isinstance(value, list):
         return [_for_cluster(command, key, each, needed) for each in value]
     if key not in READ + WRITTEN + MODELS or (command, key) == ("train", "model"):

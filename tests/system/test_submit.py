@@ -52,7 +52,7 @@ def test_submitted_jobs_take_a_bucket_from_csv_to_scores(nodes, tracking, bucket
     ]
 
 
-@pytest.mark.parametrize("token", [None, "f" * 64])
+@pytest.mark.parametrize("token", [None, "f" * 64], ids=["none", "another"])
 def test_a_submit_without_the_token_is_refused(nodes, tmp_path, token):
     before = succeeded(nodes.from_laptop(tmp_path, "jobs", "list", "--json"))["jobs"]
     refused = nodes.submit(tmp_path, token=token, command="inspect", data="s3://some/file.csv")
@@ -84,12 +84,13 @@ def test_submit_exits_with_the_jobs_status(nodes, bucket, tmp_path):
 def test_a_job_is_listed_read_and_stopped(nodes, corpus, tmp_path):
     job = {"command": "train", "data": str(corpus / "train.csv"), "epochs": 9999, "workers": 1}
     started = nodes.submit(tmp_path, "--no-wait", storage="work", set=TINY, **job)
+    assert started.returncode == 0, started.stderr
     job_id = started.stdout.strip()
 
     def jobs(*arguments):
         return nodes.from_laptop(tmp_path, "jobs", *arguments)
 
-    until(lambda: "Epoch 1:" in jobs("logs", job_id).stdout, pause=5, explain=lambda: started)
+    until(lambda: "Epoch 1:" in jobs("logs", job_id).stdout, pause=5)
     assert succeeded(jobs("list", "--json"))["jobs"][-1].items() >= {
         ("id", job_id),
         ("status", "RUNNING"),

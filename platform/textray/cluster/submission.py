@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -38,15 +38,12 @@ class Jobs:
     def __init__(self, client: JobSubmissionClient) -> None:
         self.client, self.address = client, client.get_address()
 
-    def submit(self, title: str, command: str, packages: Sequence[Path] = ()) -> str:
-        """The `packages` are uploaded whole, and come before any that the nodes have installed."""
+    def submit(self, title: str, command: str, package: Path | None = None) -> str:
+        """The `package` is uploaded whole, and comes before one that the nodes have installed."""
+        settings = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}}
+        upload = {"py_modules": [str(package)]} if package else {}
         return self.client.submit_job(
-            entrypoint=command,
-            runtime_env={
-                "py_modules": list(map(str, packages)),
-                "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)},
-            },
-            metadata={"title": title},
+            entrypoint=command, runtime_env={**settings, **upload}, metadata={"title": title}
         )
 
     def output_of(self, command: str) -> list[str]:

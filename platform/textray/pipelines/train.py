@@ -103,6 +103,7 @@ def _train(inputs: _Inputs, name: str, slot: Slot, folder: Place) -> Training:
             slot.end()  # it diverged, and would again
         best = watcher.conclude(task.schedule, end)
 
+        run.complete(end.curve)
         model = checkpoint.best_model(task.checkpoint, task.config)
         source = run.log_model(model)
         slot.confirm()

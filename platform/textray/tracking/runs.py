@@ -54,6 +54,14 @@ class Run:
                 say("MLflow does not answer. Training goes on, and its curves wait.", "yellow")
             self._flushed, self._down = time.monotonic(), True
 
+    def complete(self, curve: Mapping[int, Mapping[str, float]]) -> None:
+        """Log those points that a driver which died had not sent."""
+        self._call(self._flush)
+        key = next(key for point in curve.values() for key in point)
+        sent = self._call(lambda client: client.get_metric_history(self.id, key))
+        for step in sorted(curve.keys() - {point.step for point in sent}):
+            self.log(curve[step], step)
+
     def attach(self, name: str, content: dict[str, Any]) -> None:
         self._call(lambda client: client.log_dict(self.id, content, name))
 

@@ -4,7 +4,7 @@ The step number stands for the rest. The rate, the batch, the noise and dropout 
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import safetensors.torch
@@ -33,6 +33,7 @@ class Progress:
     last: Validated | None = None
     stale: int = 0  # validations since the best
     finished: bool = False
+    curve: dict[int, dict[str, float]] = field(default_factory=dict)  # each validation's, by step
 
     @classmethod
     def read(cls, folder: Place) -> Self:
@@ -43,6 +44,7 @@ class Progress:
             header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
         content = parse_document(header["__metadata__"]["progress"], folder / STATE, FORMAT_VERSION)
         content |= {key: _validated(content[key]) for key in ("best", "last")}
+        content["curve"] = {int(step): point for step, point in content["curve"].items()}
         return cls(**content)
 
 

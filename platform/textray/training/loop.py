@@ -134,7 +134,8 @@ def _judge(task: Task, progress: Progress, metrics: Metrics) -> Progress:
     gained = not diverged and (best is None or merit(metrics) > merit(best.metrics))
     last, stale = Validated(step, metrics, gained), 0 if gained else progress.stale + 1
     finished = diverged or stale >= task.schedule.patience or step == task.schedule.steps
-    return Progress(step, last if gained else best, last, stale, finished)
+    curve = progress.curve | {step: metrics.scalars("validation")}
+    return Progress(step, last if gained else best, last, stale, finished, curve)
 
 
 def _weighted_accuracy(metrics: Metrics, class_weights: np.ndarray) -> float:

@@ -5,7 +5,7 @@ import pytest
 import textray
 from samples import TINY, reviews, write_csv
 from textray import TextrayError, console
-from textray.pipelines import fitting, unfinished
+from textray.pipelines.train import fitting, unfinished
 from textray.schema import TrainJob, parse
 from textray.tracking import store
 

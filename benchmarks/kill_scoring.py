@@ -47,12 +47,12 @@ def main():
             != records
         ):
             raise SystemExit("The unbroken run does not have each record once.")
-        parts = len(written(folder / "unbroken"))
+        parts, orphans = len(written(folder / "unbroken")), set()
 
         print(f"{'kill':>4}  {'moment':<16}{'parts':>7}{'rows kept':>11}{'rows left':>13}")
         for number in range(options.kills):
             moment, out = MOMENTS[number % len(MOMENTS)], folder / f"killed-{number}"
-            interrupt(
+            orphans |= interrupt(
                 folder, out, moment, rng.randrange(parts - 4), rng.uniform(0.1, 0.8) * seconds
             )
             before = written(out)
@@ -66,11 +66,19 @@ def main():
                 raise SystemExit(f"After kill {number} ({moment}), {out} is not tidy.")
             print(f"{number:4}  {moment:<16}{len(before):7}{kept:11,}{result['new_rows']:13,}")
             sys.stdout.flush()
+    psutil.wait_procs(list(filter(title, orphans)), timeout=90)  # Ray's two agents take a minute
+    if alive := list(filter(title, orphans)):
+        for process in alive:
+            process.kill()
+        raise SystemExit(f"{len(alive)} of Ray's processes outlived their job.")
     print(f"After each of {options.kills} kills, all {len(records):,} records were there once.")
 
 
 def interrupt(folder, out, moment, part, delay):
-    """Kill once `part` parts are written. `all processes` may also come during start-up."""
+    """Kill once `part` parts are written. `all processes` may also come during start-up.
+
+    It returns the processes that the job had.
+    """
     job = start(folder, out.name, moment, part)
     began, family = time.monotonic(), set()
 
@@ -88,18 +96,14 @@ def interrupt(folder, out, moment, part, delay):
         actors = [p for p in job.children(recursive=True) if "ray::MapWorker" in title(p)]
         actors[0].kill()
         finish(job)  # it goes on by itself
-        return
+        return family
     victims = {"driver": [job], "all processes": [job, *family]}.get(moment, [])
     for process in victims:
         with suppress(psutil.NoSuchProcess):
             process.kill()
     if job.wait() != -signal.SIGKILL:
         raise SystemExit(f"The job ended with {job.returncode} before it was killed ({moment}).")
-    psutil.wait_procs(family, timeout=30)
-    if orphans := [p for p in family if title(p)]:
-        for process in orphans:
-            process.kill()
-        raise SystemExit(f"Ray's processes outlived the job ({moment}).")
+    return family
 
 
 def doomed(moment, part):

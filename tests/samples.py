@@ -127,11 +127,15 @@ def id_shard(path, rows, model_config):
 
 
 def register(folder, name, labels=("a", "b"), **options):
+    return register_folder(saved_model(folder, config(labels=labels, **TINY, **options)), name)
+
+
+def register_folder(folder, name):
     from textray.tracking import registry, runs
 
-    model = StoredModel.read(saved_model(folder, config(labels=labels, **TINY, **options)))
     with runs.started(name) as run:
-        return registry.register(name, run.log_model(model), run.id, "vdcnn", 0.5)
+        source = run.log_model(StoredModel.read(folder))
+        return registry.register(name, source, run.id, "vdcnn", 0.5)
 
 
 def saved_model(folder, model_config=None):

@@ -1,11 +1,15 @@
 """What an earlier release stored must still open. The files in stored/ are never regenerated."""
 
 import json
+import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import textray
+from samples import register_folder
+from textray import console
 from textray.corpus import chunks
 from textray.corpus.prepared import Prepared, read_shard
 
@@ -29,3 +33,40 @@ def test_a_stored_corpus_opens_whole(version, task):
     [chunk] = chunks.read(*corpus.held_out())
     assert len(chunk.usable) == corpus.manifest.splits["test"]
     assert set(chunk.counts("label")) == set(corpus.manifest.labels)
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_stored_scores_stay_as_they_are_and_take_new_files(
+    version, without_ray, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(STORED / version / "scored", tmp_path / "scored"))
+    model = STORED / "v1/vdcnn"
+    if version == "v1":  # it knows its model by name alone
+        model = register_folder(model, "stored").uri
+    before = pq.read_table("out")
+    assert textray.score(model, "in", "out").new_rows == 0
+
+    Path("in/0.csv").write_text("id,text\n5,one more\n")
+    result = textray.score(model, "in", "out")
+    assert (result.rows, result.new_rows, result.rejected) == (5, 1, {"no text": 1})
+    assert pq.read_table("out")[:4].equals(before)
+    Path("in/b.csv").write_text("id,text\n4,MIDDLING ITEM\n")
+    with pytest.raises(textray.TextrayError, match=r"in/b\.csv has changed"):
+        textray.score(model, "in", "out")
+
+
+def test_a_stored_checkpoint_resumes(cluster, tmp_path):
+    from textray.pipelines.train import unfinished
+    from textray.schema import TrainJob, parse
+
+    def key(data):
+        return unfinished.key(parse(TrainJob, {"data": data, **settings}), "resumed")
+
+    settings = {"name": "resumed", "width": 0.03125, "epochs": 2, "epoch_steps": 4}
+    assert key("s3://bucket/prepared") == "f11952806aef50ec"
+    storage, data = shutil.copytree(STORED / "v1/storage", tmp_path / "s"), STORED / "v2/prepared"
+    (storage / "unfinished/key").rename(storage / "unfinished" / key(data))
+    with console.stderr.capture() as said:
+        textray.train(data, storage=storage, **settings)
+    assert "at step 4 of 8" in said.get()
+    assert ("Epoch 1:" in said.get(), "Epoch 2:" in said.get()) == (False, True)

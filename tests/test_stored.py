@@ -9,7 +9,6 @@ import pytest
 
 import textray
 from samples import register_folder
-from textray import console
 from textray.corpus import chunks
 from textray.corpus.prepared import Prepared, read_shard
 
@@ -58,6 +57,7 @@ def test_stored_scores_stay_as_they_are_and_take_new_files(
 def test_a_stored_checkpoint_resumes(cluster, tmp_path):
     from textray.pipelines.train import unfinished
     from textray.schema import TrainJob, parse
+    from textray.tracking import store
 
     def key(data):
         return unfinished.key(parse(TrainJob, {"data": data, **settings}), "resumed")
@@ -66,7 +66,10 @@ def test_a_stored_checkpoint_resumes(cluster, tmp_path):
     assert key("s3://bucket/prepared") == "f11952806aef50ec"
     storage, data = shutil.copytree(STORED / "v1/storage", tmp_path / "s"), STORED / "v2/prepared"
     (storage / "unfinished/key").rename(storage / "unfinished" / key(data))
-    with console.stderr.capture() as said:
-        textray.train(data, storage=storage, **settings)
-    assert "at step 4 of 8" in said.get()
-    assert ("Epoch 1:" in said.get(), "Epoch 2:" in said.get()) == (False, True)
+    run = textray.train(data, storage=storage, **settings)
+    with store.client() as client:
+        curves = (
+            client.get_metric_history(run.run_id, k) for k in ("train_loss", "validation_ece")
+        )
+        trained, validated = ([point.step for point in curve] for curve in curves)
+    assert (min(trained) > 4, sorted(validated)) == (True, [4, 8])

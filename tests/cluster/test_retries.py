@@ -1,8 +1,10 @@
 import pytest
+import torch.distributed as dist
 from ray.train import WorkerGroupError
 
 from textray import TextrayError
-from textray.cluster import retries
+from textray.cluster import ddp, retries
+from textray.cluster.resources import Budget
 
 
 def persevere(steps, retries_allowed):
@@ -12,16 +14,25 @@ def persevere(steps, retries_allowed):
     def attempt():
         if len(reached) <= len(steps):
             reached.append(steps[len(reached) - 1])
-            causes = {0: RuntimeError("Connection closed by peer"), 1: TextrayError("Disk full.")}
-            raise WorkerGroupError("failed", causes)
+            raise WorkerGroupError("failed", {0: MemoryError()})
 
     retries.persevere(attempt, lambda: reached[-1], retries_allowed)
     return reached[1:]
 
 
-def test_a_fault_that_repeats_ends_the_run_with_its_first_cause(cluster):
-    with pytest.raises(TextrayError, match=r"no retry left: Disk full\.$"):
+def test_a_fault_that_repeats_ends_the_run(cluster):
+    with pytest.raises(TextrayError, match="no retry left"):
         persevere([0, 0, 0], 2)
+
+
+def test_the_cause_that_is_named_is_the_first_and_not_its_echo(cluster, tmp_path):
+    def work(device, report):
+        if dist.get_rank() == 1:
+            raise TextrayError("The disk is full.")
+        dist.barrier()
+
+    with pytest.raises(TextrayError, match=r"no retry left: The disk is full\.$"):
+        retries.persevere(lambda: ddp.run(work, Budget(2, 1, "cpu"), tmp_path, id), lambda: 0, 0)
 
 
 def test_a_new_checkpoint_gives_the_retries_back(cluster):

@@ -3,6 +3,7 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
+import requests
 
 import textray
 from samples import TINY
@@ -58,6 +59,10 @@ def test_a_submit_without_the_token_is_refused(nodes, tmp_path, token):
     refused = nodes.submit(tmp_path, token=token, command="inspect", data="s3://some/file.csv")
     assert (refused.returncode, refused.stdout) == (2, "")
     assert "RAY_AUTH_TOKEN" in refused.stderr
+    bare = requests.post(
+        f"{nodes.url}/api/jobs/", json={"entrypoint": "true"}, proxies={"http": ""}
+    )
+    assert bare.status_code == 401  # so it is the cluster that refuses, and not only its client
     assert len(succeeded(nodes.from_laptop(tmp_path, "jobs", "list", "--json"))["jobs"]) == len(
         before
     )
@@ -91,11 +96,9 @@ def test_a_job_is_listed_read_and_stopped(nodes, corpus, tmp_path):
         return nodes.from_laptop(tmp_path, "jobs", *arguments)
 
     until(lambda: "Epoch 1:" in jobs("logs", job_id).stdout, pause=5)
-    assert succeeded(jobs("list", "--json"))["jobs"][-1].items() >= {
-        ("id", job_id),
-        ("status", "RUNNING"),
-        ("title", "train: job.yaml"),
-    }
+    listed = succeeded(jobs("list", "--json"))["jobs"]
+    assert {job["title"] for job in listed} == {"job.yaml"}
+    assert listed[-1].items() >= {("id", job_id), ("status", "RUNNING")}
     assert f"{job_id} stopped" in jobs("stop", job_id).stdout
     followed = jobs("logs", job_id, "--follow")
     assert followed.returncode == 1

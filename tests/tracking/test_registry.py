@@ -10,7 +10,7 @@ from samples import TINY, config, register, saved_model
 from servers import Server, free_port, mlflow_server
 from textray import TextrayError
 from textray.corpus.origin import Origin
-from textray.tracking import pyfunc, registry, store
+from textray.tracking import pyfunc, registry, runs, store
 
 
 def test_only_promote_moves_the_champion(tmp_path):
@@ -77,11 +77,12 @@ def test_the_pyfunc_of_an_amazon_model_blanks_automatic_titles(tmp_path):
     assert automatic == pytest.approx(none, abs=1e-6) != written
 
 
-def test_ui_serves_the_store_on_loopback(tmp_path, monkeypatch):
+def test_ui_serves_the_store_on_loopback(tmp_path, monkeypatch, home):
     register(tmp_path, "shown")
     with Server("textray", "ui") as ui:
         assert {c.laddr.ip for p in ui.family() for c in p.net_connections()} == {"127.0.0.1"}
         monkeypatch.setenv("MLFLOW_TRACKING_URI", ui.url)
+        assert runs.local_folders() == [home / "artifacts"]  # this server leaves them on disk
         assert "shown" in [version.name for version in registry.versions()]
 
 
@@ -89,6 +90,7 @@ def test_a_users_server_holds_the_model(tmp_path, monkeypatch):
     with mlflow_server(tmp_path, tmp_path / "artifacts") as server:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
         register(tmp_path / "model", "remote")
+        assert runs.local_folders() == []
         assert textray.load("remote").labels == ["a", "b"]
     assert list((tmp_path / "artifacts").rglob("model.safetensors"))
 

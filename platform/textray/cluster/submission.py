@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import re
+import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from textray.cluster import session
 from textray.errors import TextrayError, require
 
 ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
+CHECK = "textray checks the paths of a job"
 STOP_SECONDS = 30  # for a stopped job to tidy up in
 
 
@@ -38,25 +40,27 @@ class Jobs:
     def __init__(self, client: JobSubmissionClient) -> None:
         self.client, self.address = client, client.get_address()
 
-    def submit(self, title: str, command: str, package: Path | None = None) -> str:
+    def submit(self, kind: str, title: str, command: str, package: Path | None = None) -> str:
         """The `package` is uploaded whole, and comes before one that the nodes have installed."""
         settings = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}}
         upload = {"py_modules": [str(package)]} if package else {}
         return self.client.submit_job(
-            entrypoint=command, runtime_env={**settings, **upload}, metadata={"title": title}
+            submission_id=f"{kind}-{secrets.token_hex(4)}",
+            entrypoint=command,
+            runtime_env={**settings, **upload},
+            metadata={"title": title},
         )
 
     def output_of(self, command: str) -> list[str]:
-        """Run a short command on the head, and leave no trace of it."""
-        job = self.wait(self.submit("A check before submitting", command))
-        output = self.logs(job.id)
-        self.client.delete_job(job.id)
+        """Run a short command on the head. It is not listed among the jobs."""
+        job = self.wait(self.submit("check", CHECK, command))
         require(job.exit_code == 0, f"The cluster cannot run Python: {job.message[-500:]}")
-        return output
+        return self.logs(job.id)
 
     def all(self) -> list[Submitted]:
         jobs = [job for job in self.client.list_jobs() if job.type == JobType.SUBMISSION]
-        return [_describe(job) for job in sorted(jobs, key=lambda job: job.start_time or 0)]
+        jobs.sort(key=lambda job: job.start_time or 0)
+        return [job for job in map(_describe, jobs) if job.title != CHECK]
 
     def find(self, job_id: str) -> Submitted:
         known = {job.id: job for job in self.all()}

@@ -77,7 +77,7 @@ def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredMode
 
     `--overwrite` too goes on with an unfinished folder, if that gives what a fresh start would.
     """
-    earlier = None if job.overwrite and output.is_sealed() else Ledger.read(output.folder)
+    earlier = _earlier(output, job.overwrite)
     unfinished = earlier if earlier and not earlier.finished else None
     pinned = unfinished and unfinished.model_named == job.model and not job.overwrite
     uri, model = models.load(unfinished.model if unfinished and pinned else job.model)
@@ -108,3 +108,14 @@ def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredMode
     if unfinished:
         say(f"Resuming an unfinished run of {uri}, with {left.rows_done:,} rows done.")
     return model, left
+
+
+def _earlier(output: Output, overwrite: bool) -> Ledger | None:
+    if overwrite and output.is_sealed():
+        return None
+    try:
+        return Ledger.read(output.folder)
+    except TextrayError:  # it is damaged, or from a newer textray
+        if not overwrite:
+            raise
+        return None

@@ -51,7 +51,7 @@ def submit(jobs: Jobs, title: str, command: str, options: Mapping[str, Any], as_
             copy = Path(scratch, PACKAGE.name, source.relative_to(PACKAGE))
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)
-        return jobs.submit(title, run + " --json" * as_json, Path(scratch, PACKAGE.name))
+        return jobs.submit(command, title, run + " --json" * as_json, Path(scratch, PACKAGE.name))
 
 
 def _for_cluster(command: str, key: str, value: Any, needed: dict[str, str]) -> Any:

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import is_local_uri
 
 from textray.console import say
 from textray.errors import TextrayError, require
@@ -93,10 +95,15 @@ class Run:
         return _patiently(call, self.wait_minutes)
 
 
-def check() -> None:
-    """A wrong address is refused before any work, and not waited for."""
+def local_folders() -> list[Path]:
+    """Where the store keeps runs or models on this machine's disk. It must answer at once."""
     with store.client() as client:
-        _experiment(client)
+        artifacts = client.get_experiment(_experiment(client)).artifact_location
+    folders = [database.parent] if (database := store.database()) else []
+    if is_local_uri(artifacts, is_tracking_or_registry_uri=False):
+        folder = Path(local_file_uri_to_path(artifacts)).absolute()
+        folders += [folder] * (not any(map(folder.is_relative_to, folders)))
+    return folders
 
 
 @contextmanager

@@ -53,7 +53,6 @@ def train(job: TrainJob) -> Training:
     registry.check_name(name)
     with unfinished.claimed(job, name) as slot:
         found = inputs.gather(job, slot.record)
-        runs.check()
         with session.connected(job.hardware.address), scratch(slot.storage, slot.folder) as folder:
             training = _train(found, name, slot, folder)
         slot.end()
@@ -61,7 +60,7 @@ def train(job: TrainJob) -> Training:
 
 
 def _train(found: Inputs, name: str, slot: Slot, folder: Place) -> Training:
-    job, hardware, shared = found.job, found.job.hardware, _shared(slot, folder)
+    job, hardware, shared = found.job, found.job.hardware, _shared(slot, folder, found.tracking)
     budget, scorers = resources.budget(hardware), Pool.fit(hardware)
     read = found.prepared.held_out()[:1] if found.prepared else found.pool + found.test
     visibility.check_with_a_worker(visibility.of_inputs(read) + shared, budget, hardware)
@@ -112,15 +111,16 @@ def _default_name(data: str) -> str:
     return "model"
 
 
-def _shared(slot: Slot, folder: Place) -> list[Need]:
+def _shared(slot: Slot, folder: Place, tracking: list[Path]) -> list[Need]:
     fix = f"Give every node its credentials, or set --storage or TEXTRAY_STORAGE to {SHARE}."
     if isinstance(folder, Path):
         fix = f"Set --storage or TEXTRAY_STORAGE to {SHARE}."
     needs = [Need(folder, f"the shards and checkpoints in {slot.storage}", fix)]
-    if database := store.database():
-        fix = "Start `mlflow server`, and set MLFLOW_TRACKING_URI on the head to its URL."
-        needs.append(Need(database.parent, f"the MLflow store {database}", fix))
-    return needs
+    fix = (
+        "Start `mlflow server` with an --artifacts-destination, and set MLFLOW_TRACKING_URI on "
+        "the head to its URL."
+    )
+    return needs + [Need(each, f"the MLflow store in {each}", fix) for each in tracking]
 
 
 def _rival(name: str, corpus: Prepared, scorers: Pool) -> Rival | None:

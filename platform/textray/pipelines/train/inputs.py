@@ -1,6 +1,7 @@
 """What a run reads: its files, its thesaurus, and the model that it starts from."""
 
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 from textray import places
 from textray.corpus.files import File
@@ -16,6 +17,7 @@ from textray.pipelines.train.unfinished import Record
 from textray.settings import Reading, Splitting
 from textray.text import pinyin
 from textray.text.thesaurus import Thesaurus
+from textray.tracking import runs
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Inputs:
     base: StoredModel | None
     base_uri: str | None
     files: list[Stamp]
+    tracking: list[Path]  # MLflow's folders on this disk
 
 
 def gather(job: TrainJob, earlier: Record | None) -> Inputs:
@@ -51,7 +54,9 @@ def gather(job: TrainJob, earlier: Record | None) -> Inputs:
     files = [file for source in pool + test for file in source.table.files()]
     files += [File(str(words), words)] if words else []
     stamps = earlier.files if earlier else list(map(Stamp.of, files))
-    return Inputs(job, prepared, pool, test, thesaurus, base, base_uri, stamps)
+    return Inputs(
+        job, prepared, pool, test, thesaurus, base, base_uri, stamps, runs.local_folders()
+    )
 
 
 def _inherit(job: TrainJob, base: ModelConfig) -> TrainJob:

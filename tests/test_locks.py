@@ -10,6 +10,7 @@ from textray import TextrayError, locks, places
 HOLD = """
 import sys
 from textray import locks, places
+locks.RENEW_SECONDS = 0.2
 with locks.held(places.locate(sys.argv[1]), "busy"):
     print(flush=True)
     input()

@@ -8,12 +8,16 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from textray import places
 from textray.console import say
 from textray.errors import TextrayError, require
 from textray.places import Place
 from textray.stored import write_file
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 LOCK = "_LOCK"
 RENEW_SECONDS, LAPSE_SECONDS = 2, 15
@@ -56,7 +60,7 @@ class _Lease:
     the other. That needs no conditional write, and no two clocks to agree.
     """
 
-    def __init__(self, folder: Place, refusal: str) -> None:
+    def __init__(self, folder: "UPath", refusal: str) -> None:
         self.folder, self.refusal = folder, refusal
         self.name = f"{LOCK}-{uuid.uuid4().hex}"
         self.renewed = time.time()  # unlike the monotonic clock, this runs while a laptop sleeps
@@ -88,15 +92,14 @@ class _Lease:
         for name in others:
             places.remove(self.folder / name)
 
-    def _others(self) -> dict[str, bytes]:
-        beats = {}
-        for name in self._contenders() - {self.name}:
-            with suppress(FileNotFoundError):
-                beats[name] = (self.folder / name).read_bytes()
-        return beats
-
-    def _contenders(self) -> set[str]:
-        return {name for name in places.names_in(self.folder) if name.startswith(LOCK)}
+    def _others(self) -> dict[str, str]:
+        """Each with its file's checksum, from one listing, since a read could meet a rewrite."""
+        checksum = places.SERVICES[self.folder.protocol].checksum
+        entries = []
+        with suppress(FileNotFoundError):
+            entries = self.folder.fs.ls(self.folder.path, detail=True)
+        named = ((entry["name"].rpartition("/")[2], entry) for entry in entries)
+        return {n: entry[checksum] for n, entry in named if n.startswith(LOCK) and n != self.name}
 
     def _keep_renewing(self) -> None:
         while not self.released.wait(RENEW_SECONDS):
@@ -109,7 +112,7 @@ class _Lease:
         """After a pause, the lease holds only if nobody has removed it or is about to."""
         with self.mutex:
             if time.time() - self.renewed > LAPSE_SECONDS / 2:
-                require(self._contenders() == {self.name}, self.refusal)
+                require(not self._others() and (self.folder / self.name).exists(), self.refusal)
                 self._write()
 
     def _write(self) -> None:

@@ -222,6 +222,7 @@ def test_a_file_that_grows_while_it_is_scored_is_done_again(model, tmp_path, mon
         patch.setattr(writer.Writer, "write", lambda *a: (put(tmp_path / "in/a.csv", 8), write(*a)))
         with pytest.raises(TextrayError, match=r"a\.csv changed while"):
             score(model, tmp_path)
+    assert len(scores(tmp_path)) == 0  # they are of neither content for sure
     assert score(model, tmp_path).rows == len(scores(tmp_path)) == 8
 
 

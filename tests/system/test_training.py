@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from s3fs.utils import FileExpired
 
 from samples import TINY, reviews, write_csv
 from servers import kill
@@ -33,7 +34,10 @@ def unbroken(machines, command, tmp_path_factory):
 def saved(storage):
     """The id and the checkpoint's step of the one run in there."""
     for name in places.names_in(storage / "checkpoints"):
-        return name, Progress.read(storage / "checkpoints" / name).step
+        try:
+            return name, Progress.read(storage / "checkpoints" / name).step
+        except FileExpired:  # it was replaced as we read it
+            return saved(storage)
     return None, 0
 
 

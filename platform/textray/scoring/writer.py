@@ -97,6 +97,7 @@ class Writer:
             fault = f"{entry.name} could not be read to its end."
         elif _moved_on(each):
             fault = f"{entry.name} changed while it was being scored."
+            self.plan.void.extend(self.folder / part.name for part in done)
         elif errors.total() > max_errors * rows:
             fault = (
                 f"Of the {rows:,} records in {entry.name}, too many have no score: "

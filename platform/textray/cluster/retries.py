@@ -21,9 +21,9 @@ def persevere(attempt: Callable[[], None], saved_step: Callable[[], int], retrie
         try:
             return attempt()
         except TrainingFailedError as error:
-            nodes.ask_others(lambda: None)
-            step = saved_step()
-            failures *= step == began_at
+            nodes.ask_others(lambda: None)  # it returns once Ray knows which nodes are dead
+            if (step := saved_step()) != began_at:
+                failures = 0
             if nodes.dead() - dead or isinstance(error, PreemptionError):
                 say(f"A node was lost. Going on from step {step:,}.", "yellow")
                 continue

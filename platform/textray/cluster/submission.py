@@ -126,9 +126,8 @@ def _tidy(log: str) -> list[str]:
 
 def _describe(job: JobDetails) -> Submitted:
     exit_code = None
-    if (
-        job.status.is_terminal()
-    ):  # a job that a signal ended, or that never ran, has none to pass on
+    if job.status.is_terminal():
+        # A job that a signal ended, or that never ran, has no code of its own to pass on.
         exit_code = 0 if job.status == "SUCCEEDED" else max(job.driver_exit_code or 1, 1)
     start = (job.start_time or 0) / 1000
     return Submitted(

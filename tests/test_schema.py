@@ -22,7 +22,7 @@ def test_flags_job_files_and_python_make_the_same_job(tmp_path):
         schema.parse(TrainJob, options)
         for options in (
             {"data": ["a.csv"], **common, "set": schema.assignments(flags)},
-            schema.read_job_file(path)[1],
+            schema.read_job_file(str(path))[1],
             {"data": Path("a.csv"), **common, **python},
         )
     )
@@ -58,5 +58,5 @@ def test_another_commands_setting_is_unknown():
 
 @pytest.mark.parametrize("path", JOB_FILES, ids=lambda path: path.name)
 def test_the_shipped_jobs_are_valid(path):
-    command, options = schema.read_job_file(path)
+    command, options = schema.read_job_file(str(path))
     assert schema.parse(schema.JOBS[command], options).data

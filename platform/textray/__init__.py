@@ -6,9 +6,19 @@ from typing import TYPE_CHECKING, Any
 from textray.errors import TextrayError
 
 if TYPE_CHECKING:
-    from textray.api import evaluate, inspect, load, predict, prepare, score, train
+    from textray.api import evaluate, inspect, load, predict, prepare, score, train, tune
 
-__all__ = ["TextrayError", "evaluate", "inspect", "load", "predict", "prepare", "score", "train"]
+__all__ = [
+    "TextrayError",
+    "evaluate",
+    "inspect",
+    "load",
+    "predict",
+    "prepare",
+    "score",
+    "train",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> Any:

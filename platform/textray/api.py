@@ -9,7 +9,15 @@ from collections.abc import Sequence
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
-from textray.jobs import EvaluateJob, InspectJob, PredictJob, PrepareJob, ScoreJob, TrainJob
+from textray.jobs import (
+    EvaluateJob,
+    InspectJob,
+    PredictJob,
+    PrepareJob,
+    ScoreJob,
+    TrainJob,
+    TuneJob,
+)
 from textray.schema import parse
 from textray.settings import Device
 
@@ -19,6 +27,7 @@ if TYPE_CHECKING:
     from textray.inference.classifier import Classifier, Prediction
     from textray.pipelines.score import Scores
     from textray.pipelines.train import Training
+    from textray.pipelines.tune import Tuning
     from textray.training.metrics import Metrics
 
 Location = str | PathLike[str]
@@ -47,6 +56,14 @@ def train(data: Data, **options: Any) -> Training:
     from textray.pipelines.train import train
 
     return train(job)
+
+
+def tune(data: Data, **options: Any) -> Tuning:
+    """Search a `space` of settings, and register the model that validates best."""
+    job = parse(TuneJob, {"data": data, **options})
+    from textray.pipelines.tune import tune
+
+    return tune(job)
 
 
 def evaluate(model: Location, data: Data, **options: Any) -> Metrics:

@@ -1,11 +1,13 @@
 """What a job says while it runs. All of it goes to standard error."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
 
 LOG_LINE_SECONDS = 30
 
@@ -29,6 +31,18 @@ def counted(counts: Mapping[str, int]) -> str:
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def grid(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """A header that starts with `>` is set to the right."""
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    for header in headers:
+        table.add_column(
+            header.lstrip(">"), justify="right" if header[0] == ">" else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*map(printable, row))
+    return table
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """A job is a command written down: one record for each verb."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from textray.errors import require
 from textray.settings import (
     Device,
+    Effort,
     Hardware,
     Precision,
     Quantizing,
@@ -53,6 +54,46 @@ class TrainJob:
     hardware: Hardware = field(default_factory=Hardware)
     recovery: Recovery = field(default_factory=Recovery)
     given: frozenset[str] = frozenset()  # the settings that the user chose
+
+    def changes(self) -> dict[str, Any]:
+        """The settings that decide the model, where they are not the defaults."""
+        sections = self.shape, self.reading, self.splitting, self.quantizing, self.training
+        return {
+            setting.name: getattr(section, setting.name)
+            for section in sections
+            for setting in fields(section)
+            if getattr(section, setting.name) != setting.default
+        }
+
+
+@dataclass(frozen=True)
+class Range:
+    """Of whole numbers, if its ends are `int`."""
+
+    low: float
+    high: float
+
+    @property
+    def logarithmic(self) -> bool:
+        return 0 < 10 * self.low <= self.high
+
+    def __str__(self) -> str:
+        return f"{self.low:g}..{self.high:g}"
+
+
+Space = dict[str, list[Any] | Range]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneJob:
+    bases: dict[str, TrainJob]  # for each family, the settings that are not searched
+    space: Space
+    effort: Effort
+
+    @property
+    def common(self) -> TrainJob:
+        """The bases differ in their networks alone."""
+        return next(iter(self.bases.values()))
 
 
 @dataclass(frozen=True, kw_only=True)

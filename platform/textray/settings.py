@@ -13,6 +13,8 @@ EncoderKind = Literal["auto", "paper", "learned", "bytes", "pinyin"]
 Precision = Literal["fp32", "bf16"]
 TaskKind = Literal["full", "polarity"]
 
+MAX_TRIALS = 1000
+
 
 def home() -> Path:
     name = os.environ.get("TEXTRAY_HOME") or "~/.textray"
@@ -109,6 +111,22 @@ class Recovery:
     def __post_init__(self) -> None:
         _require_positive(self, "checkpoint_seconds")
         require(self.retries >= 0, "retries cannot be below 0.")
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much a search may spend, and how."""
+
+    trials: int | None = None
+    budget: float | None = None  # seconds
+    sample: int | None = None  # training rows
+    grace: float = 0.25  # the share of its rows that a trial sees before it may be stopped
+    concurrent: int | None = None  # trials
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "trials", "budget", "sample", "concurrent")
+        require((self.trials or 0) <= MAX_TRIALS, f"trials cannot be above {MAX_TRIALS:,}.")
+        require(0.01 <= self.grace <= 1, "grace is a share: use 0.01 to 1, where 1 stops no trial.")
 
 
 def _require_positive(settings: object, *names: str) -> None:

@@ -39,7 +39,7 @@ def submit(
     options = schema.flatten({**options, "set": schema.assignments(set or [])})
     schema.parse(schema.JOBS[command], options)
     with submission.connected(address) as cluster:
-        job_id = submit(cluster, job.name, command, options, json)
+        job_id = submit(cluster, job.rpartition("/")[2], command, options, json)
         say(f"Submitted {job_id}. It goes on if this machine is closed. To follow it:")
         say(f"  textray jobs logs {job_id} --follow --address {shlex.quote(cluster.address)}")
         if not no_wait:

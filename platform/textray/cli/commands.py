@@ -89,17 +89,13 @@ def prepare(
 def train(
     context: Context,
     data: flags.Data,
-    model: Annotated[
-        str | None, Option(metavar="FAMILY", help="vdcnn, the default, or charcnn.")
-    ] = None,
-    name: Annotated[str | None, Option(help="Its name in MLflow. By default, the file's.")] = None,
+    model: flags.Family = None,
+    name: flags.Name = None,
     test: flags.Test = None,
-    epochs: Annotated[int | None, Option(help="By default, to suit the corpus's size.")] = None,
-    seed: Annotated[int, Option(help="For the weights and the order of the rows.")] = 0,
-    from_: Annotated[
-        str | None, Option("--from", metavar="MODEL", help="Start from this model's weights.")
-    ] = None,
-    fresh: Annotated[bool, Option("--fresh", help="Do not resume an unfinished run.")] = False,
+    epochs: flags.Epochs = None,
+    seed: flags.Seed = None,
+    from_: flags.From = None,
+    fresh: flags.Fresh = False,
     set: flags.Set = None,
     text: flags.Text = None,
     label: flags.Label = None,
@@ -114,6 +110,68 @@ def train(
 ) -> None:
     """Train a classifier, and register it in MLflow. After a crash, the same command resumes."""
     _execute("train", context.params)
+
+
+@app.command()
+def tune(
+    context: Context,
+    data: flags.Data,
+    space: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=A,B,C",
+            help="Values to try, or a range: lr=1e-4..1e-2. Repeatable. "
+            "By default, vdcnn searches depth and pooling.",
+            rich_help_panel=flags.SEARCH,
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="The most to run. By default a whole grid, or 20 with a range.",
+            rich_help_panel=flags.SEARCH,
+        ),
+    ] = None,
+    budget: Annotated[
+        str | None,
+        Option(metavar="TIME", help="Such as 90s, 10m or 2h.", rich_help_panel=flags.SEARCH),
+    ] = None,
+    sample: Annotated[
+        int | None,
+        Option(metavar="N", help="Search on N training rows.", rich_help_panel=flags.SEARCH),
+    ] = None,
+    model: flags.Family = None,
+    name: flags.Name = None,
+    test: flags.Test = None,
+    epochs: flags.Epochs = None,
+    seed: flags.Seed = None,
+    from_: flags.From = None,
+    fresh: flags.Fresh = False,
+    set: flags.Set = None,
+    text: flags.Text = None,
+    label: flags.Label = None,
+    task: flags.Task = None,
+    encoding: flags.Encoding = None,
+    workers: Annotated[
+        int | None, Option(help="For each trial. 1 by default.", rich_help_panel=flags.HARDWARE)
+    ] = None,
+    concurrent: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="Trials at a time. More than there are GPUs share them.",
+            rich_help_panel=flags.HARDWARE,
+        ),
+    ] = None,
+    device: flags.Device = None,
+    address: flags.Address = None,
+    storage: flags.Storage = None,
+    json: flags.Json = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Search for the best settings, and register the winner. The same command resumes."""
+    _execute("tune", context.params)
 
 
 @app.command()

@@ -1,17 +1,16 @@
 """The arguments and flags that commands share."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-READING, HARDWARE, OUTPUT = "Reading", "Hardware", "Output"
+SEARCH, READING, HARDWARE, OUTPUT = "Search", "Reading", "Hardware", "Output"
 
 Data = Annotated[
     list[str], Argument(help="Files, folders, globs, URIs, a prepared corpus, or a known corpus.")
 ]
 Model = Annotated[str, Argument(help="NAME, NAME@3, NAME@ALIAS, an MLflow URI or a folder.")]
-Job = Annotated[Path, Argument(metavar="JOB.yaml", help="A command, written down.")]
+Job = Annotated[str, Argument(metavar="JOB.yaml", help="A command, written down.")]
 Out = Annotated[str, Option(metavar="DIR", help="A folder of its own, or an s3:// URI.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
 Test = Annotated[
@@ -25,6 +24,17 @@ Set = Annotated[
 Precision = Annotated[
     str | None, Option(metavar="fp32|bf16", help="fp32 by default.", rich_help_panel=HARDWARE)
 ]
+
+Family = Annotated[str | None, Option(metavar="FAMILY", help="vdcnn, the default, or charcnn.")]
+Name = Annotated[str | None, Option(help="Its name in MLflow. By default, the file's.")]
+Epochs = Annotated[int | None, Option(help="By default, to suit the corpus's size.")]
+Seed = Annotated[
+    int | None, Option(help="For the weights and the order of the rows. 0 by default.")
+]
+From = Annotated[
+    str | None, Option("--from", metavar="MODEL", help="Start from this model's weights.")
+]
+Fresh = Annotated[bool, Option("--fresh", help="Do not resume an unfinished run.")]
 
 Text = Annotated[
     list[str] | None,

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
+from textray import console
 from textray.console import counted, duration, printable
 
 if TYPE_CHECKING:
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from textray.inference.classifier import Prediction
     from textray.pipelines.score import Scores
     from textray.pipelines.train import Training
+    from textray.pipelines.tune import Tuning
     from textray.tracking.registry import Version
     from textray.training.metrics import Metrics
 
@@ -37,6 +37,8 @@ def result(command: str, value: Any, options: Mapping[str, Any], as_json: bool) 
         predictions([texts] if isinstance(texts, str) else texts, value)
     elif command == "train":
         training(value)
+    elif command == "tune":
+        tuning(value)
     elif command == "score":
         scores(value)
     else:
@@ -64,6 +66,30 @@ def training(run: Training) -> None:
         line(f'It is the champion. Try: textray predict {run.name} "some text"')
     else:
         line(f"The champion is unchanged. To switch: textray models promote {version}")
+
+
+def tuning(search: Tuning) -> None:
+    from textray.search import leaderboard
+    from textray.search.space import describe
+    from textray.search.trials import within_noise
+
+    best, *others = search.trials
+    table(*leaderboard.table(search.trials))
+    for trial in filter(lambda trial: trial.reason, others[:MOST_CLASSES]):
+        line(f"Trial {trial.number} {trial.status}. {trial.reason}")
+    if search.untried:
+        line(f"Points of the grid that were not tried: {search.untried:,}.")
+    line(f"Trial {best.number} wins: {describe(best.params)}.")
+    if rivals := [trial for trial in others if trial.status == "finished"]:
+        close = sum(within_noise(best, trial) for trial in rivals)
+        line(f"Other finished trials within the noise of its accuracy: {close} of {len(rivals)}.")
+    if best.status != "finished":
+        line(f"It was {best.standing} of its training. The job below trains it to the end.")
+    if search.sample:
+        line(f"It saw a sample of {search.sample:,} rows. The job below trains it on all.")
+    training(search)
+    line(f"Pictures: {search.pictures[0].rpartition('/')[0]}")
+    line(f"To train with its settings: textray run {shlex.quote(search.job)}")
 
 
 def metrics(title: str, measured: Metrics, by_class: bool = True) -> None:
@@ -135,14 +161,7 @@ def line(text: str = "") -> None:
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[str]], most: int = MOST_CLASSES) -> None:
-    """A header that starts with `>` is set to the right."""
-    grid = Table(box=box.SIMPLE_HEAD)
-    for header in headers:
-        grid.add_column(
-            header.lstrip(">"), justify="right" if header[0] == ">" else "left", overflow="fold"
-        )
-    for row in rows[:most]:
-        grid.add_row(*map(printable, row))
+    grid = console.grid(headers, rows[:most])
     if len(rows) > most:
         grid.caption = f"and {len(rows) - most:,} more: see --json"
     stdout.print(grid)

@@ -72,8 +72,9 @@ def on_kuberay() -> bool:
 
 def ask_others(question: Callable[[], R]) -> dict[str, R]:
     """Each other node's answer. One that has just died is waited for until Ray knows it."""
-    task = ray.remote(lambda: question())
-    asked = {task.options(num_cpus=0, **pinned(n)).remote(): n for n in live() if n != own()}
+    # Asked by a trial, it would otherwise be held to that trial's placement group.
+    task = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(lambda: question())
+    asked = {task.options(**pinned(n)).remote(): n for n in live() if n != own()}
     answers = {}
     while asked:
         for ready in ray.wait(list(asked), timeout=1)[0]:

@@ -1,7 +1,7 @@
 """Fitting workers to the cluster before any is started, since Ray would wait for ever."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from textray.cluster import nodes
@@ -10,6 +10,7 @@ from textray.errors import require
 from textray.settings import Hardware
 
 GPU_WORKER_THREADS = 4
+TRIALS_PER_CPU_NODE = 4  # each costs memory, and one that waits its turn learns from the others
 
 
 @dataclass(frozen=True)
@@ -17,25 +18,41 @@ class Budget:
     workers: int
     threads: int  # CPUs for each worker
     device: Literal["cpu", "gpu"]
+    sharers: int = 1  # workers on one GPU
 
     def __str__(self) -> str:
-        each = "a GPU" if self.device == "gpu" else f"{self.threads} CPU{'s' * (self.threads > 1)}"
+        each = f"{self.threads} CPU{'s' * (self.threads > 1)}"
+        if self.device == "gpu":
+            each = "a GPU" if self.sharers == 1 else f"1/{self.sharers} of a GPU"
         return f"{self.workers} workers with {each} each" if self.workers > 1 else each
 
     @property
     def each(self) -> dict[str, float]:
-        return {"CPU": self.threads} | ({"GPU": 1} if self.device == "gpu" else {})
+        share = 10_000 // self.sharers / 10_000  # Ray counts in these steps
+        return {"CPU": self.threads} | ({"GPU": share} if self.device == "gpu" else {})
 
     def room(self, shapes: Iterable[Shape]) -> int:
         """How many such workers these nodes hold."""
-        return sum(
-            int(min(shape.get(name, 0) // amount for name, amount in self.each.items()))
-            for shape in shapes
-        )
+
+        def room(shape: Shape) -> float:
+            by_cpus = shape.get("CPU", 0) // self.threads
+            by_gpus = shape.get("GPU", 0) * self.sharers
+            return min(by_cpus, by_gpus) if self.device == "gpu" else by_cpus
+
+        return sum(int(room(shape)) for shape in shapes)
 
 
 def budget(hardware: Hardware, cpus_per_worker: int | None = None) -> Budget:
-    """Judged by what the cluster can provide, whether or not those nodes are up."""
+    return fit(hardware, _provided(hardware), cpus_per_worker)
+
+
+def for_trials(hardware: Hardware, trials: int, concurrent: int | None) -> tuple[Budget, int]:
+    everyone = replace(hardware, workers=(hardware.workers or 1) * (concurrent or 1))
+    return fit_trials(hardware, _provided(everyone), trials, concurrent)
+
+
+def _provided(hardware: Hardware) -> list[Shape]:
+    """What the cluster can provide, whether or not those nodes are up."""
     shapes = nodes.at_full_size()
     if nodes.is_embedded() and "GPU" in shapes[0]:
         import torch
@@ -44,7 +61,7 @@ def budget(hardware: Hardware, cpus_per_worker: int | None = None) -> Budget:
         shapes = [{**shapes[0], "GPU": min(shapes[0]["GPU"], torch.cuda.device_count())}]
     if nodes.on_kuberay():
         shapes += taken_on_trust(hardware, shapes)
-    return fit(hardware, shapes, cpus_per_worker)
+    return shapes
 
 
 def taken_on_trust(hardware: Hardware, shapes: Sequence[Shape]) -> list[Shape]:
@@ -78,3 +95,24 @@ def fit(hardware: Hardware, shapes: Sequence[Shape], cpus_per_worker: int | None
         f"Use --workers {most} or fewer.",
     )
     return Budget(workers, max(n for n in range(1, widest + 1) if room(n) >= workers), device)
+
+
+def fit_trials(
+    hardware: Hardware, shapes: Sequence[Shape], trials: int, concurrent: int | None
+) -> tuple[Budget, int]:
+    """One trial's workers, and how many trials run at once. More trials than GPUs share them."""
+    alone = fit(replace(hardware, workers=hardware.workers or 1), shapes, None)
+    least, on_gpu = replace(alone, threads=1), alone.device == "gpu"
+    concurrent = concurrent and min(concurrent, trials)
+    if concurrent and on_gpu and least.workers == 1:
+        least = replace(least, sharers=-(-concurrent // least.room(shapes)))
+
+    most = least.room(shapes) // least.workers
+    require(
+        (concurrent or 1) <= most,
+        f"--concurrent {concurrent} is too many: there is room for {most} with {least}.",
+    )
+    machines = sum("CPU" in shape for shape in shapes)
+    concurrent = concurrent or min(most, trials, most if on_gpu else TRIALS_PER_CPU_NODE * machines)
+    choices = (replace(least, threads=threads) for threads in range(alone.threads, 0, -1))
+    return next(c for c in choices if c.room(shapes) >= concurrent * c.workers), concurrent

@@ -44,6 +44,7 @@ class IdShard:
     path: Place
     class_rows: np.ndarray
     texts: Place | None = None  # the text shard that has the same rows
+    length: int | None = None  # for a model that reads fewer ids than are stored
 
     @property
     def rows(self) -> int:
@@ -61,7 +62,8 @@ class IdShard:
 
     def load(self) -> Examples:
         batch = pa.ipc.open_file(self.path.read_bytes()).get_batch(0)
-        return Examples(Ragged.from_arrow(batch["ids"]), batch["label"].to_numpy())
+        ids = Ragged.from_arrow(batch["ids"])
+        return Examples(ids.cut(self.length) if self.length else ids, batch["label"].to_numpy())
 
 
 def quantize(shard: Place, encoder: Encoder, classes: Sequence[str], folder: Place) -> IdShard:

@@ -1,8 +1,9 @@
 """A prepared corpus: shuffled text shards for each split, and a manifest that is written last."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from textray.corpus.results import MANIFEST, SHARDS
 from textray.corpus.sources import Source
 from textray.errors import require
 from textray.places import Place
-from textray.stored import read_document, write_document
+from textray.stored import atomically, read_document, write_document
 
 FORMAT_VERSION = 2
 REJECTS = "rejects.parquet"
@@ -98,6 +99,21 @@ class Prepared:
             if sum(map(len, texts)) < rows:
                 texts.append(read_shard(path)["fields"])
         return pa.concat_arrays(texts)[:rows]
+
+    def part(self, rows: int, folder: Place) -> Self:
+        """So many training rows, and no more for validation, as a corpus with no test split."""
+        if rows >= self.manifest.splits["train"]:
+            return self
+        splits, shards = dict.fromkeys(("train", "validation"), 0), defaultdict(list)
+        for split in splits:
+            for path in self.shards(split):
+                if splits[split] < rows:
+                    kept = pq.read_table(pa.BufferReader(path.read_bytes()))[: rows - splits[split]]
+                    with atomically(folder / path.name, durable=False) as stream:
+                        pq.write_table(kept, stream, compression="zstd")
+                    splits[split] += len(kept)
+                    shards[split].append(path.name)
+        return type(self)(folder, replace(self.manifest, splits=splits, shards=dict(shards)))
 
 
 def _is_prepared(folder: Place) -> bool:

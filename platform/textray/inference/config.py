@@ -7,7 +7,6 @@ from typing import Any, Self
 from textray.corpus.origin import Origin
 from textray.places import Place
 from textray.stored import parse_document, write_document, write_file
-from textray.text.alphabets import Alphabet
 from textray.text.encoder import Encoder
 
 FORMAT_VERSION = 2
@@ -25,9 +24,8 @@ class ModelConfig:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        alphabet = Alphabet(**content["encoder"]["alphabet"])
-        encoder = Encoder(**content["encoder"] | {"alphabet": alphabet})
-        return cls(**{**content, "encoder": encoder, "origin": Origin.from_json(content["origin"])})
+        encoder, origin = Encoder.from_json(content["encoder"]), Origin.from_json(content["origin"])
+        return cls(**{**content, "encoder": encoder, "origin": origin})
 
 
 @dataclass(frozen=True)

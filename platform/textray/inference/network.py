@@ -17,6 +17,11 @@ def build(config: ModelConfig) -> Any:
     return family.plain(shape, encoder.alphabet.size, encoder.length, len(config.labels))
 
 
+def count_parameters(config: ModelConfig) -> int:
+    with torch.device("meta"):
+        return sum(weight.numel() for weight in build(config).parameters())
+
+
 def store(config: ModelConfig, network: nn.Module) -> StoredModel:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     return StoredModel(config, safetensors.torch.save(tensors))

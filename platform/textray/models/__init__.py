@@ -1,7 +1,7 @@
 """The table of model families."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from torch import nn
@@ -20,13 +20,18 @@ class Family:
     fast: Callable[[Any], nn.Module]  # wraps the plain network, and takes ragged ids
     encoder: Encoder  # the paper's
     lengths: range  # from which to fit one to a corpus
+    space: dict[str, list[Any]]  # what `tune` searches unasked
+
+    @property
+    def settings(self) -> set[str]:
+        return {field.name for field in fields(self.shape)}
 
 
 FAMILIES = {
     "charcnn": Family(
-        charcnn.Shape, charcnn.CharCNN, FastCharCNN, charcnn.ENCODER, charcnn.LENGTHS
+        charcnn.Shape, charcnn.CharCNN, FastCharCNN, charcnn.ENCODER, charcnn.LENGTHS, charcnn.SPACE
     ),
-    "vdcnn": Family(vdcnn.Shape, vdcnn.VDCNN, FastVDCNN, vdcnn.ENCODER, vdcnn.LENGTHS),
+    "vdcnn": Family(vdcnn.Shape, vdcnn.VDCNN, FastVDCNN, vdcnn.ENCODER, vdcnn.LENGTHS, vdcnn.SPACE),
 }
 
 

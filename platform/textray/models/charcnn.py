@@ -1,7 +1,7 @@
 """The character-level ConvNet of Zhang, Zhao and LeCun (2015), as in their code, Crepe."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from textray.text.encoder import Encoder
 
 ENCODER = Encoder(CREPE, length=1014, backward=True)
 LENGTHS = range(123, 1014 + 1, 27)  # those of which pooling drops nothing
+SPACE: dict[str, list[Any]] = {"size": ["small", "large"], "dropout": [0.1, 0.3, 0.5]}
 
 KERNELS = (7, 7, 3, 3, 3, 3)
 POOLED = (True, True, False, False, False, True)

@@ -1,7 +1,7 @@
 """The very deep ConvNet of Conneau, Schwenk, Barrault and LeCun (2017)."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,7 @@ from textray.text.encoder import Encoder
 
 ENCODER = Encoder(CONNEAU, length=1024)
 LENGTHS = range(64, 1024 + 1, 8)  # three halvings must leave K frames
+SPACE: dict[str, list[Any]] = {"depth": [9, 17, 29], "pooling": ["max", "kmax", "conv"]}
 
 EMBEDDING = 16
 MAPS = (64, 128, 256, 512)

@@ -58,7 +58,10 @@ def _for_cluster(command: str, key: str, value: Any, needed: dict[str, str]) -> 
     """The job runs in another folder, so a relative path is spelt out as it is meant here."""
     if isinstance(value, list):
         return [_for_cluster(command, key, each, needed) for each in value]
-    if key not in READ + WRITTEN + MODELS or (command, key) == ("train", "model"):
+    if key == "space":
+        return {name: _for_cluster(command, name, each, needed) for name, each in value.items()}
+    is_family = key == "model" and command in ("train", "tune")
+    if key not in READ + WRITTEN + MODELS or is_family or value is None:
         return value
     if key in MODELS and models.is_registered(value):
         return value

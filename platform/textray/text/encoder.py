@@ -1,7 +1,7 @@
 """Quantization: texts in, ragged ids out, with no Python loop over rows but pinyin's."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,10 @@ class Encoder:
     def __post_init__(self) -> None:
         if self.pinyin:
             pinyin.check_installed()
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        return cls(**{**content, "alphabet": Alphabet(**content["alphabet"])})
 
     @property
     def name(self) -> str:

@@ -51,6 +51,11 @@ class Ragged:
         lengths = self.offsets[rows + 1] - starts
         return type(self)(self.values[ranges(starts, lengths)], offsets_of(lengths))
 
+    def cut(self, length: int) -> Self:
+        """The start of each row."""
+        lengths = np.minimum(self.lengths, length)
+        return type(self)(self.values[ranges(self.offsets[:-1], lengths)], offsets_of(lengths))
+
     def padded(self, length: int) -> np.ndarray:
         """The [rows, length] matrix that a plain `forward` takes."""
         matrix = np.full((len(self), length), PADDING, np.int64)

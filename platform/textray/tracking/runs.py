@@ -12,6 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.uri import is_local_uri
 
 from textray.console import say
@@ -106,32 +107,46 @@ def local_folders() -> list[Path]:
     return folders
 
 
-@contextmanager
-def started(name: str, earlier: str | None = None, wait_minutes: float = 0) -> Iterator[Run]:
+def start(
+    name: str, earlier: str | None = None, wait_minutes: float = 0, parent: str | None = None
+) -> Run:
     """The `earlier` run goes on, if the store still has it."""
 
-    def start(client: MlflowClient) -> str:
+    def attempt(client: MlflowClient) -> str:
         if earlier and _exists(client, earlier):
             client.update_run(earlier, "RUNNING")
             return earlier
-        return client.create_run(_experiment(client), run_name=name).info.run_id
+        tags = {MLFLOW_PARENT_RUN_ID: parent} if parent else {}
+        return client.create_run(_experiment(client), tags=tags, run_name=name).info.run_id
 
-    run = Run(_patiently(start, wait_minutes), wait_minutes)
+    return Run(_patiently(attempt, wait_minutes), wait_minutes)
+
+
+@contextmanager
+def started(
+    name: str, earlier: str | None = None, wait_minutes: float = 0, parent: str | None = None
+) -> Iterator[Run]:
+    run = start(name, earlier, wait_minutes, parent)
     try:
         yield run
     except BaseException as error:
         run.wait_minutes = 0
         with suppress(TextrayError):
             run.end("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+            abandon(run.id)
         raise
     run.end("FINISHED")
 
 
 def abandon(run_id: str) -> None:
-    """A run whose driver was killed still counts as running."""
+    """A run whose driver was killed still counts as running, and so do its children."""
     with store.client() as client:
-        if _exists(client, run_id) and client.get_run(run_id).info.status == "RUNNING":
-            client.set_terminated(run_id, "KILLED")
+        if _exists(client, run_id):
+            run = client.get_run(run_id)
+            running = f"tags.`{MLFLOW_PARENT_RUN_ID}` = {run_id!r} and status = 'RUNNING'"
+            for each in (run, *client.search_runs([run.info.experiment_id], running)):
+                if each.info.status == "RUNNING":
+                    client.set_terminated(each.info.run_id, "KILLED")
 
 
 def _patiently(call: Callable[[MlflowClient], R], minutes: float) -> R:

@@ -1,6 +1,5 @@
 """The training loop. Every worker runs it; the first reports, and saves the checkpoints."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from textray.training.metrics import Metrics, Tally
 from textray.training.schedule import Schedule
 
 REPORT_SECONDS = 1.0
+CLOCK_STEPS = 10  # how often DDP workers compare clocks, for which all must wait
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Task:
     augmenter: Augmenter | None = None
     base: StoredModel | None = None  # whose weights to start from
     checkpoint_seconds: float = Recovery.checkpoint_seconds
+    pause_step: int | None = None
+    pause_time: float | None = None  # as `time.time` counts
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,22 @@ class Trained:
     rows_per_second: float
 
 
-Event = Trained | Validated
+@dataclass(frozen=True)
+class Timed:
+    """How fast one worker scored its validation rows."""
+
+    step: int
+    rows_per_second: float
+
+
+Event = Trained | Timed | Validated
 
 
 def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> None:
     """Train on from the checkpoint, if there is one.
 
-    It ends with the schedule, or when validation stops improving or the loss diverges.
+    It ends with the schedule, or when validation stops improving or the loss diverges. At a
+    pause it validates, saves and returns, and another call goes on as if there had been none.
     """
     schedule, learner = task.schedule, _learner(task, device)
     batches = Batches(
@@ -63,22 +74,26 @@ def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> No
     unknown, leads = task.config.encoder.alphabet.other, learner.rank == 0
     progress = _resume(task, learner, batches)
 
-    losses, rows = [], 0
+    losses, rows, pausing = [], 0, False
     reported = saved = time.monotonic()
-    while not progress.finished:
+    while not (progress.finished or pausing):
         step = progress.step + 1
         batch = with_noise(batches[step - 1], schedule.noise, unknown, schedule.seed, step)
         losses.append(learner.step(batch, step - 1))
         progress, rows = replace(progress, step=step), rows + len(batch)
 
-        validating = schedule.validates_after(step)
+        pausing = step == task.pause_step or _is_late(task, learner, step)
+        validating = pausing or schedule.validates_after(step)
         if validating or time.monotonic() - reported > REPORT_SECONDS:
             if leads:
                 loss = torch.stack(losses).mean().item()
                 report(Trained(step, loss, rows / (time.monotonic() - reported)))
             losses, rows, reported = [], 0, time.monotonic()
         if validating:
-            progress = _judge(task, progress, _validate(task, learner, validation))
+            metrics, speed = _validate(task, learner, validation)
+            progress = _judge(task, progress, metrics)
+            if leads:
+                report(Timed(step, speed))
             reported = time.monotonic()
 
         if leads and (validating or time.monotonic() - saved > task.checkpoint_seconds):
@@ -111,34 +126,38 @@ def _resume(task: Task, learner: Learner, batches: Batches) -> Progress:
     return progress
 
 
+def _is_late(task: Task, learner: Learner, step: int) -> bool:
+    if task.pause_time is None or (learner.workers > 1 and step % CLOCK_STEPS):
+        return False
+    return any(learner.gather(time.time() > task.pause_time))
+
+
 def _keep_if_best(task: Task, learner: Learner, progress: Progress) -> None:
     """Always after the state is saved, which can then stand in for a model that was not."""
     if progress.best and progress.best.step == progress.step:
         network.store(task.config, learner.network).write(task.checkpoint)
 
 
-def _validate(task: Task, learner: Learner, mine: Examples) -> Metrics:
+def _validate(task: Task, learner: Learner, mine: Examples) -> tuple[Metrics, float]:
+    """The metrics of all workers' rows, and the rows that this one scored in a second."""
     learner.pool_statistics()
-    labels, tally = task.config.labels, Tally()
+    labels, tally, speed = task.config.labels, Tally(), 0.0
     if len(mine):
         engine = Engine(task.config.family, learner.network, learner.device)
-        tally = Tally.of(engine.probabilities(mine.ids), [labels[i] for i in mine.labels], labels)
-    return sum(learner.gather(tally), Tally()).metrics(labels)
+        began = time.perf_counter()
+        probabilities = engine.probabilities(mine.ids)
+        speed = len(mine) / (time.perf_counter() - began)
+        tally = Tally.of(probabilities, [labels[i] for i in mine.labels], labels)
+    return sum(learner.gather(tally), Tally()).metrics(labels), speed
 
 
 def _judge(task: Task, progress: Progress, metrics: Metrics) -> Progress:
     def merit(measured: Metrics) -> tuple[float, float]:
-        return _weighted_accuracy(measured, task.class_weights), -measured.log_loss
+        return measured.weighted_accuracy(task.class_weights), -measured.log_loss
 
-    step, best, diverged = progress.step, progress.best, not math.isfinite(metrics.log_loss)
+    step, best, diverged = progress.step, progress.best, metrics.diverged
     gained = not diverged and (best is None or merit(metrics) > merit(best.metrics))
     last, stale = Validated(step, metrics, gained), 0 if gained else progress.stale + 1
     finished = diverged or stale >= task.schedule.patience or step == task.schedule.steps
     curve = progress.curve | {step: metrics.scalars("validation")}
     return Progress(step, last if gained else best, last, stale, finished, curve)
-
-
-def _weighted_accuracy(metrics: Metrics, class_weights: np.ndarray) -> float:
-    """With class weights, plain accuracy would choose the checkpoint that heeds them least."""
-    confusion = np.array(metrics.confusion)
-    return float(class_weights @ confusion.diagonal() / (class_weights @ confusion.sum(axis=1)))

@@ -38,6 +38,15 @@ class Metrics:
         classes = {label: ClassMetrics(**each) for label, each in content["classes"].items()}
         return cls(**{**content, "classes": classes})
 
+    @property
+    def diverged(self) -> bool:
+        return not np.isfinite(self.log_loss)
+
+    def weighted_accuracy(self, class_weights: np.ndarray) -> float:
+        """With class weights, plain accuracy would choose the model that heeds them least."""
+        confusion = np.array(self.confusion)
+        return float(class_weights @ confusion.diagonal() / (class_weights @ confusion.sum(axis=1)))
+
     def scalars(self, prefix: str) -> dict[str, float]:
         names = "accuracy", "macro_f1", "log_loss", "ece"
         return {f"{prefix}_{name}": getattr(self, name) for name in names}

@@ -1,7 +1,7 @@
 """A prepared corpus to trained weights: quantize, and keep workers at it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,42 +17,70 @@ from textray.errors import require
 from textray.inference.config import ModelConfig
 from textray.jobs import TrainJob
 from textray.pipelines.train.inputs import Inputs
-from textray.pipelines.train.unfinished import Record, Slot
 from textray.pipelines.train.watcher import Watcher
 from textray.places import Place
+from textray.text.encoder import Encoder
 from textray.tracking.runs import Run
 from textray.training import loop
 from textray.training.checkpoint import Progress
 from textray.training.loop import Task
-from textray.training.schedule import class_weights
+from textray.training.schedule import Schedule, class_weights
 
 
-def task(inputs: Inputs, corpus: Prepared, record: Record, slot: Slot, folder: Place) -> Task:
-    job, config = inputs.job, record.config
-    train, validation = _quantize(corpus, config, folder)
-    class_rows = np.sum([shard.class_rows for shard in train], axis=0)
+@dataclass(frozen=True)
+class Shards:
+    train: list[IdShard]
+    validation: list[IdShard]
+
+    @property
+    def class_rows(self) -> np.ndarray:
+        return np.sum([shard.class_rows for shard in self.train], axis=0)
+
+    def cut(self, length: int) -> "Shards":
+        splits = self.train, self.validation
+        return Shards(*([replace(shard, length=length) for shard in split] for split in splits))
+
+
+def quantize(corpus: Prepared, encoder: Encoder, folder: Place) -> Shards:
+    train, validation = corpus.shards("train"), corpus.shards("validation")
+    work = partial(ids.quantize, encoder=encoder, classes=[*corpus.manifest.labels], folder=folder)
+    with bar("Quantizing"):
+        shards = {shard.path.stem: shard for shard in datasets.map_items(work, train + validation)}
+    return Shards([shards[p.stem] for p in train], [shards[p.stem] for p in validation])
+
+
+def task(
+    inputs: Inputs, config: ModelConfig, schedule: Schedule, shards: Shards, checkpoint: Place
+) -> Task:
+    job = inputs.job
+    thesaurus = inputs.thesauri.get(job.training.thesaurus or "")
     return Task(
         config=config,
-        schedule=record.schedule,
-        class_weights=class_weights(job.training, config.labels, class_rows),
-        train=train,
-        validation=validation,
-        checkpoint=slot.checkpoint(record),
-        augmenter=Augmenter(inputs.thesaurus, config.encoder) if inputs.thesaurus else None,
+        schedule=schedule,
+        class_weights=class_weights(job.training, config.labels, shards.class_rows),
+        train=shards.train,
+        validation=shards.validation,
+        checkpoint=checkpoint,
+        augmenter=Augmenter(thesaurus, config.encoder) if thesaurus else None,
         base=inputs.base,
         checkpoint_seconds=job.recovery.checkpoint_seconds,
+    )
+
+
+def check_batch(task: Task, budget: Budget) -> None:
+    rows = sum(shard.rows for shard in task.train)
+    smallest = rows // -(-rows // task.schedule.batch_size)
+    require(
+        smallest >= budget.workers,
+        f"A batch of {smallest} cannot be shared by {budget.workers} workers. Raise batch_size.",
     )
 
 
 def fit(
     job: TrainJob, task: Task, budget: Budget, run: Run, folder: Place, shared: Sequence[Need]
 ) -> Progress:
-    schedule, rows = task.schedule, sum(shard.rows for shard in task.train)
-    smallest = rows // -(-rows // schedule.batch_size)
-    require(
-        smallest >= budget.workers,
-        f"A batch of {smallest} cannot be shared by {budget.workers} workers. Raise batch_size.",
-    )
+    schedule = task.schedule
+    check_batch(task, budget)
 
     def attempt() -> None:
         crew = waiting.for_all(budget, job.hardware)
@@ -68,14 +96,3 @@ def fit(
             attempt, lambda: Progress.read(task.checkpoint).step, job.recovery.retries
         )
     return Progress.read(task.checkpoint)
-
-
-def _quantize(
-    corpus: Prepared, config: ModelConfig, folder: Place
-) -> tuple[list[IdShard], list[IdShard]]:
-    """The training and the validation shards."""
-    train, validation = corpus.shards("train"), corpus.shards("validation")
-    work = partial(ids.quantize, encoder=config.encoder, classes=config.labels, folder=folder)
-    with bar("Quantizing"):
-        shards = {shard.path.stem: shard for shard in datasets.map_items(work, train + validation)}
-    return [shards[p.stem] for p in train], [shards[p.stem] for p in validation]

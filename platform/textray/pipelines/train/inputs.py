@@ -1,9 +1,15 @@
 """What a run reads: its files, its thesaurus, and the model that it starts from."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from textray import places
+from textray.cluster import visibility
+from textray.cluster.resources import Budget
+from textray.cluster.visibility import SHARE, Need
+from textray.console import say
 from textray.corpus.files import File
 from textray.corpus.inventory import Stamp
 from textray.corpus.prepared import Prepared
@@ -14,10 +20,11 @@ from textray.jobs import TrainJob
 from textray.models import family
 from textray.pipelines import models, prepare
 from textray.pipelines.train.unfinished import Record
+from textray.places import Place
 from textray.settings import Reading, Splitting
 from textray.text import pinyin
 from textray.text.thesaurus import Thesaurus
-from textray.tracking import runs
+from textray.tracking import registry, runs
 
 
 @dataclass(frozen=True)
@@ -26,15 +33,48 @@ class Inputs:
     prepared: Prepared | None
     pool: list[Source]
     test: list[Source]
-    thesaurus: Thesaurus | None
+    thesauri: dict[str, Thesaurus]  # by the setting's value
     base: StoredModel | None
     base_uri: str | None
     files: list[Stamp]
     tracking: list[Path]  # MLflow's folders on this disk
 
+    def shared(self, storage: Place, scratch: Place) -> list[Need]:
+        """What every node must see, beside the files."""
+        fix = f"Give every node its credentials, or set --storage or TEXTRAY_STORAGE to {SHARE}."
+        if isinstance(scratch, Path):
+            fix = f"Set --storage or TEXTRAY_STORAGE to {SHARE}."
+        needs = [Need(scratch, f"the shards and checkpoints in {storage}", fix)]
+        fix = (
+            "Start `mlflow server` with an --artifacts-destination, and set MLFLOW_TRACKING_URI on "
+            "the head to its URL."
+        )
+        return needs + [Need(each, f"the MLflow store in {each}", fix) for each in self.tracking]
 
-def gather(job: TrainJob, earlier: Record | None) -> Inputs:
-    """All that can be refused before Ray starts. A run that resumes reads only what it read."""
+    def corpus(self, scratch: Place, budget: Budget, shared: list[Need]) -> Prepared:
+        """It is prepared only once a worker is known to see what it must."""
+        job, prepared = self.job, self.prepared
+        read = prepared.held_out()[:1] if prepared else self.pool + self.test
+        visibility.check_with_a_worker(visibility.of_inputs(read) + shared, budget, job.hardware)
+        corpus = prepared or prepare.build(self.pool, self.test, job.splitting, scratch)
+        say(corpus.manifest.summary())
+        return corpus
+
+
+def model_name(job: TrainJob) -> str:
+    """Unasked, reviews.csv gives `reviews`, and ag_news/train.csv gives `ag_news`."""
+    parts = reversed(Path(job.data[0]).absolute().parts)
+    stems = (re.sub(r"[^\w-]+", "_", part.partition(".")[0]).strip("_-") for part in parts)
+    unasked = next((s for s in stems if s.lower() not in ("", "train", "all", "data")), "model")
+    registry.check_name(name := unasked if job.name is None else job.name)
+    return name
+
+
+def gather(job: TrainJob, earlier: Record | None, variants: Sequence[TrainJob] = ()) -> Inputs:
+    """All that can be refused before Ray starts. A run that resumes reads only what it read.
+
+    The `variants` are a search's, and read the same rows.
+    """
     prepared = Prepared.named_by(job.data)
     require(
         not prepared or (job.test, job.reading, job.splitting) == ((), Reading(), Splitting()),
@@ -44,19 +84,19 @@ def gather(job: TrainJob, earlier: Record | None) -> Inputs:
     reference = earlier.base if earlier else job.from_
     base_uri, base = models.load(reference) if reference else (None, None)
     job = _inherit(job, base.config) if base else job
-    if job.quantizing.encoder == "pinyin" or (base and base.config.encoder.pinyin):
+    encoders = {each.quantizing.encoder for each in (job, *variants)}
+    if "pinyin" in encoders or (base and base.config.encoder.pinyin):
         pinyin.check_installed()
-    words = places.locate(job.training.thesaurus) if job.training.thesaurus else None
-    thesaurus = Thesaurus.read(words) if words else None
+    named = filter(None, (each.training.thesaurus for each in (job, *variants)))
+    words = {name: places.locate(name) for name in named}
+    thesauri = {name: Thesaurus.read(path) for name, path in words.items()}
 
     among = {stamp.location for stamp in earlier.files} if earlier else None
     pool, test = ([], []) if prepared else prepare.plan(job, among=among)
     files = [file for source in pool + test for file in source.table.files()]
-    files += [File(str(words), words)] if words else []
+    files += [File(str(path), path) for path in words.values()]
     stamps = earlier.files if earlier else list(map(Stamp.of, files))
-    return Inputs(
-        job, prepared, pool, test, thesaurus, base, base_uri, stamps, runs.local_folders()
-    )
+    return Inputs(job, prepared, pool, test, thesauri, base, base_uri, stamps, runs.local_folders())
 
 
 def _inherit(job: TrainJob, base: ModelConfig) -> TrainJob:

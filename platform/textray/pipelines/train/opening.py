@@ -1,6 +1,7 @@
 """Opening a run: settle its encoder and schedule and record them, or take up those that were."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from textray.corpus.prepared import REJECTS, Prepared
 from textray.inference.config import ModelConfig, StoredModel
 from textray.jobs import TrainJob
 from textray.pipelines.train.inputs import Inputs
-from textray.pipelines.train.unfinished import Record, Slot
+from textray.pipelines.train.unfinished import RunRecord, Slot
 from textray.text.encoder import Encoder
 from textray.tracking.runs import Run
 from textray.training.checkpoint import Progress
@@ -19,7 +20,7 @@ from textray.training.schedule import Schedule, class_weights
 SAMPLE_ROWS = 50_000
 
 
-def begin(inputs: Inputs, corpus: Prepared, slot: Slot, run: Run) -> Record:
+def begin(inputs: Inputs, corpus: Prepared, slot: Slot[RunRecord], run: Run) -> RunRecord:
     job = inputs.job
     if record := slot.record:
         step, files = Progress.read(slot.checkpoint(record)).step, len(record.files)
@@ -29,13 +30,14 @@ def begin(inputs: Inputs, corpus: Prepared, slot: Slot, run: Run) -> Record:
             + ". --fresh starts anew."
         )
     else:
-        config = _configure(job, corpus, inputs.base)
+        config = configure(job, corpus, fit_encoder(job, corpus, inputs.base))
         schedule = Schedule.of(job.training, corpus.manifest.splits["train"], job.shape.width)
         class_weights(job.training, config.labels, np.ones(len(config.labels)))  # or refuse them
         rows = corpus.manifest.fingerprint
-        record = Record(run.id, run.id, inputs.files, rows, inputs.base_uri, config, schedule)
+        record = RunRecord(run.id, run.id, inputs.files, rows, inputs.base_uri, config, schedule)
     if not slot.record or slot.record.run_id != run.id:
-        _describe(run, job, record, corpus)
+        run.describe(settings(job, record.config, record.schedule, record.base, corpus))
+        attach_corpus(run, corpus)
         slot.begin(record := replace(record, run_id=run.id))
 
     shape = ", ".join(f"{key} {value}" for key, value in record.config.shape.items())
@@ -44,43 +46,56 @@ def begin(inputs: Inputs, corpus: Prepared, slot: Slot, run: Run) -> Record:
     return record
 
 
-def _describe(run: Run, job: TrainJob, record: Record, corpus: Prepared) -> None:
-    encoder = record.config.encoder
-    run.describe(
-        {
-            "model": job.model,
-            **record.config.shape,
-            "from": record.base,
-            "encoder": encoder.name,
-            "task": corpus.manifest.origin.task,
-            "length": encoder.length,
-            **asdict(job.training),
-            **asdict(record.schedule),
-            **{f"{split}_rows": rows for split, rows in corpus.manifest.splits.items()},
-            "data_fingerprint": corpus.manifest.fingerprint,
-        }
-    )
+def settings(
+    job: TrainJob, config: ModelConfig, schedule: Schedule, base: str | None, corpus: Prepared
+) -> dict[str, Any]:
+    """A run's parameters in MLflow."""
+    return {
+        "model": job.model,
+        **config.shape,
+        "from": base,
+        "encoder": config.encoder.name,
+        "length": config.encoder.length,
+        **asdict(job.training),
+        **asdict(schedule),
+        **of_corpus(corpus),
+    }
+
+
+def of_corpus(corpus: Prepared) -> dict[str, Any]:
+    manifest = corpus.manifest
+    sizes = {f"{split}_rows": rows for split, rows in manifest.splits.items()}
+    return {"task": manifest.origin.task, **sizes, "data_fingerprint": manifest.fingerprint}
+
+
+def attach_corpus(run: Run, corpus: Prepared) -> None:
     run.attach("corpus.json", asdict(corpus.manifest))
     if (rejects := corpus.folder / REJECTS).exists():
         run.attach_file(rejects)
         say(f"The MLflow run's {REJECTS} has each rejected record's file and row.")
 
 
-def _configure(job: TrainJob, corpus: Prepared, base: StoredModel | None) -> ModelConfig:
-    encoder = base.config.encoder if base else _fit_encoder(job, corpus)
+def configure(job: TrainJob, corpus: Prepared, fitted: Encoder) -> ModelConfig:
     labels, origin = list(corpus.manifest.labels), corpus.manifest.origin
-    return ModelConfig(job.model, asdict(job.shape), encoder, labels, origin)
+    return ModelConfig(job.model, asdict(job.shape), at_length(fitted, job), labels, origin)
 
 
-def _fit_encoder(job: TrainJob, corpus: Prepared) -> Encoder:
-    family, wanted = models.family(job.model), job.quantizing
+def fit_encoder(job: TrainJob, corpus: Prepared, base: StoredModel | None) -> Encoder:
+    if base:
+        return base.config.encoder
+    family, kind = models.family(job.model), job.quantizing.encoder
     sample = corpus.sample(SAMPLE_ROWS)
-    encoder = family.encoder.with_alphabet(wanted.encoder, sample)
-    if wanted.encoder == "auto" and encoder.alphabet != family.encoder.alphabet:
+    encoder = family.encoder.with_alphabet(kind, sample)
+    if kind == "auto" and encoder.alphabet != family.encoder.alphabet:
         say(
             "The paper's alphabet does not cover this text, so the model gets an alphabet of "
             f"{len(encoder.alphabet.symbols):,} characters learned from it."
         )
-    if wanted.length or job.training.recipe == "paper":
-        return replace(encoder, length=wanted.length or encoder.length)
     return encoder.with_fitted_length(sample, family.lengths)
+
+
+def at_length(fitted: Encoder, job: TrainJob) -> Encoder:
+    """The length that the user chose, or the paper's under its recipe, or else the fitted one."""
+    if job.from_ or not (job.quantizing.length or job.training.recipe == "paper"):
+        return fitted
+    return replace(fitted, length=job.quantizing.length or models.family(job.model).encoder.length)

@@ -8,7 +8,8 @@ from textray.console import duration, say
 from textray.errors import TextrayError
 from textray.tracking.runs import Run
 from textray.training.checkpoint import Progress, Validated
-from textray.training.loop import Event, Trained
+from textray.training.loop import Event, Timed, Trained
+from textray.training.metrics import Metrics
 from textray.training.schedule import Schedule
 
 
@@ -18,9 +19,10 @@ class Watcher:
         self.first: tuple[int, float] | None = None  # step and time, once start-up is over
 
     def on_event(self, event: Event) -> None:
+        log(self.run, self.schedule, event)
         if isinstance(event, Trained):
             self._trained(event)
-        else:
+        elif isinstance(event, Validated):
             self._validated(event)
 
     def _trained(self, event: Trained) -> None:
@@ -34,16 +36,24 @@ class Watcher:
             pace = (now - self.first[1]) / (step - self.first[0])
             status += f", {duration(pace * (self.schedule.steps - step))} left"
         self.progress(step, status)
-        curves = {"train_loss": event.loss, "rows_per_second": event.rows_per_second}
-        self.run.log({**curves, "lr": self.schedule.rate(step - 1)}, step)
 
     def _validated(self, event: Validated) -> None:
-        self.run.log(event.metrics.scalars("validation"), event.step, at_once=True)
         say(
             f"Epoch {_epoch(self.schedule, event.step)}: "
             f"validation accuracy {event.metrics.accuracy:.1%}, "
             f"log loss {event.metrics.log_loss:.3f}" + " (best)" * event.best
         )
+
+
+def log(run: Run, schedule: Schedule, event: Event) -> None:
+    match event:
+        case Trained(step, loss, speed):
+            rate = schedule.rate(step - 1)
+            run.log({"train_loss": loss, "rows_per_second": speed, "lr": rate}, step)
+        case Timed(step, speed):
+            run.log({"scored_rows_per_second": speed}, step)
+        case Validated(step, metrics):
+            run.log(metrics.scalars("validation"), step, at_once=True)
 
 
 def conclude(schedule: Schedule, end: Progress) -> Validated:
@@ -52,21 +62,23 @@ def conclude(schedule: Schedule, end: Progress) -> Validated:
     lower_rate = f"Try a lower rate, such as --set lr={min(schedule.lr / 4, 1e-3):.2g}."
     if best is None or last is None:
         raise TextrayError(f"Training diverged: the loss is not a number. {lower_rate}")
-    if not math.isfinite(last.metrics.log_loss):
+    if last.metrics.diverged:
         say(f"Training diverged in epoch {_epoch(schedule, last.step)}. {lower_rate}", "yellow")
     elif last.step < schedule.steps:
         say(f"Stopped early, with no gain in {schedule.patience} validations.")
     say(f"Kept the model of epoch {_epoch(schedule, best.step)}.")
+    warn_of_chance(best.metrics)
+    return best
 
-    rows = best.metrics.rows
-    majority = max(scores.rows for scores in best.metrics.classes.values()) / rows
-    if best.metrics.accuracy <= majority + math.sqrt(majority * (1 - majority) / rows):
+
+def warn_of_chance(metrics: Metrics) -> None:
+    majority = max(scores.rows for scores in metrics.classes.values()) / metrics.rows
+    if metrics.accuracy <= majority + math.sqrt(majority * (1 - majority) / metrics.rows):
         say(
-            f"It is no better than always naming the commonest class ({majority:.1%}). "
+            f"The model is no better than always naming the commonest class ({majority:.1%}). "
             "Check the columns, or give it more rows or --epochs.",
             "yellow",
         )
-    return best
 
 
 def _epoch(schedule: Schedule, step: int) -> str:

@@ -1,0 +1,37 @@
+"""A trial's training from one pause to the next. It runs in the trial's process."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from textray.cluster import ddp, retries
+from textray.cluster.resources import Budget
+from textray.inference import devices
+from textray.places import Place
+from textray.training import loop
+from textray.training.checkpoint import Progress
+from textray.training.loop import Event, Task
+
+
+def train(
+    task: Task, budget: Budget, scratch: Place, tries: int, report: Callable[[Event], None]
+) -> None:
+    """One worker trains right here, since Ray Train takes seconds to start a group."""
+
+    def in_a_group() -> None:
+        if not _is_over(task):
+            ddp.run(partial(loop.fit, task), budget, scratch, report)
+
+    if budget.workers > 1:
+        retries.persevere(in_a_group, lambda: Progress.read(task.checkpoint).step, tries)
+    elif not _is_over(task):
+        devices.dedicate_process(budget.threads)
+        loop.fit(task, devices.choose(budget.device), report)
+        torch.cuda.empty_cache()  # other trials may share the card
+
+
+def _is_over(task: Task) -> bool:
+    """As it is if a kill came between the checkpoint and the verdict."""
+    progress = Progress.read(task.checkpoint)
+    return progress.finished or progress.step == task.pause_step

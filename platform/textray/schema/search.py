@@ -1,0 +1,110 @@
+"""A search's options to its job. Each value in the space is checked as `train` would check it."""
+
+from typing import Any, get_args, get_type_hints
+
+import pandas as pd
+
+from textray import models
+from textray.errors import TextrayError, require, suggest
+from textray.jobs import Range, Space, TrainJob, TuneJob
+from textray.schema import records
+from textray.search import space as spaces
+from textray.settings import Effort, Quantizing, Reading, Recipe, Splitting
+
+Options = dict[str, Any]
+
+
+def parse(options: Options) -> TuneJob:
+    networks = {key for family in models.FAMILIES.values() for key in family.settings}
+    records.check_keys(
+        options, [*records.keys(TrainJob), *networks, *records.keys(Effort), "space"]
+    )
+    fixed = {
+        key: value for key, value in options.items() if key not in (*records.keys(Effort), "space")
+    }
+    written = options.get("space") or _default_space(fixed)
+    for key in written:
+        _check_searchable(key, fixed, networks)
+
+    names = written.get("model") or [fixed.get("model", TrainJob.model)]
+    families = {str(name): models.family(str(name)).settings for name in names}
+    # A setting that none of them has is left in, to be refused by name.
+    shared = {key for settings in families.values() for key in settings}
+    each = {
+        name: {key: value for key, value in fixed.items() if key not in shared - own}
+        | ({"model": name} if "model" in written else {})
+        for name, own in families.items()
+    }
+    bases = {name: records.parse(TrainJob, own) for name, own in each.items()}
+
+    space: Space = {}
+    for key, values in written.items():
+        having = [own for name, own in each.items() if spaces.applies(key, name)]
+        for own in having or each.values():
+            space[key] = list(bases) if key == "model" else _axis(key, values, own)
+
+    effort = {key: options[key] for key in records.keys(Effort) if key in options}
+    if "budget" in effort:
+        effort["budget"] = _seconds(effort["budget"])
+    job = TuneJob(bases=bases, space=space, effort=records.parse(Effort, effort))
+    spaces.most_trials(job)  # or refuse it
+    return job
+
+
+def _default_space(fixed: Options) -> Options:
+    family = models.family(str(fixed.get("model", TrainJob.model)))
+    space = {key: values for key, values in family.space.items() if key not in fixed}
+    require(space and "from_" not in fixed, "Say what to search, such as --space lr=1e-4..1e-2.")
+    return space
+
+
+def _check_searchable(key: str, fixed: Options, networks: set[str]) -> None:
+    network = ["model", *sorted(networks), *records.keys(Quantizing)]
+    require(
+        key not in (*records.keys(Reading), *records.keys(Splitting), "data", "test"),
+        f"{key} chooses the rows, and trials can only be compared on the same rows. "
+        "Run a search for each value.",
+    )
+    require(
+        key in (searchable := network + records.keys(Recipe)),
+        f"There is no setting {key!r} to search. {suggest(key, searchable)}",
+    )
+    require(key not in fixed, f"{key} is both set and searched. Leave one of the two out.")
+    require(
+        "from_" not in fixed or key not in network,
+        f"With --from, the network is that model's, so {key} cannot be searched.",
+    )
+
+
+def _axis(key: str, values: list[Any], fixed: Options) -> list[Any] | Range:
+    def typed(value: Any) -> Any:
+        job = records.parse(TrainJob, fixed | {key: value})
+        return (vars(job.shape) | vars(job.quantizing) | vars(job.training))[key]
+
+    ranges = [value for value in values if isinstance(value, str) and ".." in value]
+    if not (ranges and _is_number(key, fixed)):
+        listed = list(map(typed, values))
+        return [value for i, value in enumerate(listed) if value not in listed[:i]]
+
+    require(len(values) == 1, f"{key} takes a list or one range, not both.")
+    low, high = (typed(end.strip()) for end in ranges[0].split("..", 1))
+    require(low < high, f"The range of {key} must rise: LOW..HIGH.")
+    try:
+        typed(low + 1 if isinstance(low, int) else (low + high) / 2)
+    except TextrayError as error:
+        raise TextrayError(f"{error} So give it a list, and not a range.") from None
+    return Range(low, high)
+
+
+def _is_number(key: str, fixed: Options) -> bool:
+    shape = type(records.parse(TrainJob, fixed).shape)
+    hint = (get_type_hints(shape) | get_type_hints(Quantizing) | get_type_hints(Recipe)).get(key)
+    return bool({int, float} & {hint, *get_args(hint)})
+
+
+def _seconds(budget: Any) -> float:
+    try:
+        plain = str(budget).replace(".", "").isdigit()
+        return pd.Timedelta(f"{budget}s" if plain else str(budget)).total_seconds()
+    except (ValueError, OverflowError):
+        raise TextrayError(f"budget cannot be {budget!r}: write 90s, 10m or 1h30m.") from None

@@ -59,4 +59,4 @@ def test_another_commands_setting_is_unknown():
 @pytest.mark.parametrize("path", JOB_FILES, ids=lambda path: path.name)
 def test_the_shipped_jobs_are_valid(path):
     command, options = schema.read_job_file(str(path))
-    assert schema.parse(schema.JOBS[command], options).data
+    assert isinstance(schema.parse(schema.JOBS[command], options), schema.JOBS[command])

@@ -1,7 +1,9 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from textray import TextrayError
-from textray.cluster.resources import Budget, fit, taken_on_trust
+from textray.cluster.resources import Budget, fit, fit_trials, taken_on_trust
 from textray.settings import Hardware
 
 LAPTOP = [{"CPU": 8}]
@@ -45,3 +47,38 @@ def test_on_kuberay_the_user_says_what_will_come():
     wanted = Hardware(workers=3, device="gpu")
     assert fit(wanted, head + taken_on_trust(wanted, head), None) == Budget(3, 1, "gpu")
     assert taken_on_trust(Hardware(), CLUSTER) == []
+
+
+@pytest.mark.parametrize(
+    ("nodes", "workers", "trials", "concurrent", "expected"),
+    [
+        ([{"CPU": 2}], None, 9, None, (Budget(1, 1, "cpu"), 2)),
+        ([{"CPU": 2}], 2, 9, None, (Budget(2, 1, "cpu"), 1)),
+        (LAPTOP, None, 9, None, (Budget(1, 2, "cpu"), 4)),
+        (LAPTOP, None, 1, 4, (Budget(1, 8, "cpu"), 1)),
+        (CLUSTER, None, 9, None, (Budget(1, 2, "gpu"), 4)),
+        (CLUSTER, 2, 9, None, (Budget(2, 2, "gpu"), 2)),
+        (CLUSTER, None, 9, 8, (Budget(1, 1, "gpu", sharers=2), 8)),
+        ([{"CPU": 16, "GPU": 1}], None, 9, 5, (Budget(1, 3, "gpu", sharers=5), 5)),
+    ],
+)
+def test_trials_share_the_nodes(nodes, workers, trials, concurrent, expected):
+    assert fit_trials(Hardware(workers), nodes, trials, concurrent) == expected
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 32), st.integers(0, 4)), min_size=1, max_size=4),
+    st.integers(1, 4),
+    st.none() | st.integers(1, 12),
+)
+def test_every_worker_of_every_trial_finds_a_place_or_the_search_is_refused(sizes, workers, wanted):
+    nodes = [{"CPU": cpus} | ({"GPU": gpus} if gpus else {}) for cpus, gpus in sizes]
+    try:
+        budget, concurrent = fit_trials(Hardware(workers), nodes, 50, wanted)
+    except TextrayError as refusal:
+        assert "there is room for" in str(refusal)
+        return
+    for _ in range(concurrent * workers):
+        node = next(n for n in nodes if all(n.get(k, 0) > v - 1e-9 for k, v in budget.each.items()))
+        node |= {name: node[name] - amount for name, amount in budget.each.items()}
+    assert concurrent == (wanted or concurrent) > 0

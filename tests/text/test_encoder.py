@@ -101,3 +101,10 @@ def test_a_large_alphabet_gets_wider_ids():
 def test_the_fitted_length_ignores_outliers_and_stays_within_the_papers(usual, length):
     sample = fields(["a" * usual] * 199 + ["a" * 9000])
     assert vdcnn.ENCODER.with_fitted_length(sample, vdcnn.LENGTHS).length == length
+
+
+@given(st.lists(st.text(min_size=1, max_size=30), min_size=1), st.integers(1, 40))
+def test_cut_ids_are_those_of_a_shorter_encoder(texts, length):
+    for encoder in charcnn.ENCODER, vdcnn.ENCODER:
+        cut, short = encoder(fields(texts)).cut(length), replace(encoder, length=length)
+        assert cut.to_arrow().equals(short(fields(texts)).to_arrow())

@@ -54,6 +54,15 @@ def test_a_run_that_crashes_after_every_step_is_the_unbroken_run(task, family, r
     assert Progress.read(broken.checkpoint).finished
 
 
+def test_a_pause_validates_and_changes_no_weight(task):
+    unbroken, paused = task("unbroken"), task("paused")
+    group.fit_until(unbroken, None)
+    for pause, step in ({"pause_time": 0}, 1), ({"pause_step": 6}, 6), ({}, 2 * EPOCH):
+        group.fit_until(replace(paused, **pause), None)
+        assert Progress.read(paused.checkpoint).last.step == step
+    assert ending(paused)[1] == ending(unbroken)[1]
+
+
 def test_three_workers_resume_exactly_and_validate_as_one_does(task, tmp_path, monkeypatch):
     """Two validation rows leave a worker with none, and 101 rows give uneven shares."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
@@ -61,7 +70,9 @@ def test_three_workers_resume_exactly_and_validate_as_one_does(task, tmp_path, m
     plan = [(unbroken, None) for unbroken, _ in pairs]
     plan += [(broken, step) for _, broken in pairs for step in (2, EPOCH, None)]
     uneven, moved = task("uneven", validation=(100, 1)), task("moved")
-    group.run(3, tmp_path / "meeting", [*plan, (uneven, None), (moved, 3)])
+    late = replace(task("late"), schedule=replace(moved.schedule, epochs=99), pause_time=0)
+    group.run(3, tmp_path / "meeting", [*plan, (uneven, None), (moved, 3), (late, None)])
+    assert Progress.read(late.checkpoint).last.step == loop.CLOCK_STEPS
     for unbroken, broken in pairs:
         assert ending(broken) == ending(unbroken)
 
@@ -70,7 +81,7 @@ def test_three_workers_resume_exactly_and_validate_as_one_does(task, tmp_path, m
     base = StoredModel.read(uneven.checkpoint)
     learner = loop._learner(replace(uneven, base=base), torch.device("cpu"))
     rows = Examples.concatenate([shard.load() for shard in uneven.validation])
-    measured = loop._validate(uneven, learner, rows)
+    measured, _ = loop._validate(uneven, learner, rows)
     assert (measured.rows, measured.confusion) == (101, best.metrics.confusion)
     assert measured.log_loss == pytest.approx(best.metrics.log_loss, abs=1e-5)
 

@@ -57,6 +57,7 @@ def run(director: Director, budget: Budget, concurrent: int, wait_minutes: float
     """It returns once no trial runs and the director has no other."""
     searcher = _Searcher(director, concurrent)
     settings = {
+        "RAY_AIR_NEW_OUTPUT": "0",  # which prints to standard output, whatever `verbose` says
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_MAX_PENDING_TRIALS_PG": str(concurrent),
     }

@@ -8,9 +8,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from textray.search.trials import Trial
+from textray.search.trials import Trial, interval
+from textray.training.metrics import Metrics
 
-KEPT = 1 / 3
+REDUCTION = 3  # one in so many goes on
 
 
 def rungs(grace: float, steps: int) -> list[int]:
@@ -19,8 +20,15 @@ def rungs(grace: float, steps: int) -> list[int]:
     return sorted({math.ceil(share * steps) for share in shares} - {steps})
 
 
+def mark(metrics: Metrics, class_weights: np.ndarray) -> float:
+    """A trial's result at a rung. Those that have learned nothing yet all tie, and so go on."""
+    weighted = class_weights * [scores.rows for scores in metrics.classes.values()]
+    _, lucky_guess = interval(float(weighted.max() / weighted.sum()), metrics.rows)
+    return max(metrics.weighted_accuracy(class_weights), lucky_guess)
+
+
 def falls_behind(trial: Trial, trials: Iterable[Trial]) -> bool:
-    """At its latest rung, against those that got there before it.
+    """Whether it misses the best third of those that have reached its latest rung, itself too.
 
     Only trials that plan as many rows are compared. A shorter one has lowered its rate sooner, and
     would look better at every rung that the two share.
@@ -34,4 +42,5 @@ def falls_behind(trial: Trial, trials: Iterable[Trial]) -> bool:
         and other.status not in ("diverged", "failed")
         and len(other.rungs) > rung
     ]
-    return bool(earlier and trial.rungs[rung] < np.quantile(earlier, 1 - KEPT))
+    ahead = sum(theirs > trial.rungs[rung] for theirs in earlier)
+    return ahead >= max((len(earlier) + 1) // REDUCTION, 1)

@@ -9,7 +9,7 @@ from textray.search.trials import Trial
 def table(trials: Sequence[Trial]) -> tuple[list[str], list[list[str]]]:
     """Headers and rows. A header that starts with `>` is set to the right."""
     keys = list(dict.fromkeys(key for trial in trials for key in trial.params))
-    headers = [">#", *keys, "status", ">accuracy", ">95% interval", ">weights", ">rows/s"]
+    headers = [">#", *keys, "status", ">accuracy", ">95% interval", ">params", ">rows/s"]
     rows = [
         [
             str(trial.number),

@@ -26,6 +26,7 @@ STYLE: Any = {
     "axes.titlelocation": "left",
     "legend.frameon": False,
     "legend.fontsize": "small",
+    "legend.title_fontsize": "small",
 }
 
 Drawing = Callable[[Axes, Sequence[Trial]], None]
@@ -132,7 +133,7 @@ def _points(axes: Axes, trials: Sequence[Trial], place: Callable[[Trial], float]
 def _finish(axes: Axes, title: str) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(ylabel="validation accuracy", title=title)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), title="A cross: ended early")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), title="Trials (a cross ended early)")
 
 
 def _accuracy(trial: Trial) -> float:

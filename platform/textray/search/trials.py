@@ -28,7 +28,7 @@ class Trial:
     steps: int = 0
     rows_seen: int = 0
     rows_planned: int = 0
-    rungs: list[float] = field(default_factory=list)  # its merit at each that it has reached
+    rungs: list[float] = field(default_factory=list)  # its mark at each that it has reached
     curve: list[tuple[int, float]] = field(default_factory=list)  # accuracy by rows seen
 
     @property

@@ -85,14 +85,15 @@ class Director:
 
     def after_leg(self, number: int) -> bool:
         progress, trial = self._catch_up(number), self.trials[number]
-        if progress.last and progress.last.metrics.diverged:
+        if not (progress.best and progress.last) or progress.last.metrics.diverged:
             self._end(number, "diverged", "The loss is not a number. A lower lr may help.")
         elif progress.finished:
             self._end(number, "finished")
         elif self.clock.is_up() or progress.step not in self._rungs(number):  # by a worker's clock
             self._end(number, "out of time")
         else:
-            self._update(number, rungs=[*trial.rungs, trial.merit])
+            mark = halving.mark(progress.best.metrics, self.class_weights)
+            self._update(number, rungs=[*trial.rungs, mark])
             if not halving.falls_behind(self.trials[number], self.trials.values()):
                 self._save()
                 return True

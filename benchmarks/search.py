@@ -82,7 +82,7 @@ def replay(order: list[Trial]) -> tuple[float, Trial]:
 def main() -> None:
     full, stopping = run(*sys.argv[1:], "--set", "grace=1"), run(*sys.argv[1:])
     for title, search in ("With no trial stopped", full), ("With stopping", stopping):
-        show.table(*leaderboard.table(search.trials))
+        show.table(*leaderboard.table(search.trials, show.stdout.width))
         print(
             f"{title}: {search.steps:,} steps in {duration(search.seconds)}, of which start-up "
             f"{search.start_up:.0f} s ({search.start_up / search.seconds:.1%}). "

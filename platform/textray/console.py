@@ -34,11 +34,15 @@ def duration(seconds: float) -> str:
 
 
 def grid(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """A header that starts with `>` is set to the right."""
+    """A header that starts with `>` is set to the right. One with `~` is the only one to wrap."""
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    one_wraps = any(header[0] == "~" for header in headers)
     for header in headers:
         table.add_column(
-            header.lstrip(">"), justify="right" if header[0] == ">" else "left", overflow="fold"
+            header.lstrip(">~"),
+            justify="right" if header[0] == ">" else "left",
+            overflow="fold",
+            no_wrap=one_wraps and header[0] != "~",
         )
     for row in rows:
         table.add_row(*map(printable, row))

@@ -9,6 +9,10 @@ class TextrayError(Exception):
     """A mistake that the user can fix. The message names the cause and the fix."""
 
 
+class WriteFailure(TextrayError):
+    """The storage is at fault, and not what was being done."""
+
+
 # What to do about one bad file among others.
 OnFailure = Callable[[TextrayError], None]
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from textray.errors import TextrayError, require
+from textray.errors import TextrayError, WriteFailure, require
 from textray.places import Place
 
 STARTED = "_STARTED"  # marks a folder whose job is running, or did not finish
@@ -32,7 +32,7 @@ def atomically(path: Place, durable: bool = True) -> Iterator[BinaryIO]:
             yield (buffer := io.BytesIO())
             path.fs.pipe_file(path.path, buffer.getvalue())
     except OSError as error:
-        raise TextrayError(
+        raise WriteFailure(
             f"Cannot write {path}: {error.strerror or error}. Mend that, and run the same command."
         ) from error
 

@@ -1,6 +1,7 @@
 """Searches on real Ray and MLflow, with two CPUs at the most."""
 
 import os
+import re
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -8,9 +9,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 import ray
+from rich.console import Console
 
 import textray
-from samples import TINY, reviews, write_csv
+from samples import TINY, config, reviews, saved_model, write_csv
 from servers import until
 from textray import TextrayError, console, places, schema
 from textray.cli import show
@@ -101,7 +103,7 @@ def test_mlflow_has_a_child_for_each_trial_and_the_pictures(searched):
         assert client.get_run(result.run_id).data.metrics["test_accuracy"] == result.test.accuracy
         assert client.get_model_version("searched", "1").run_id == result.best.run_id
         logged = {file.path for file in client.list_artifacts(result.run_id)}
-    saved = {Path(file).name for file in (result.job, *result.pictures) if Path(file).exists()}
+    saved = {Path(file).name for file in (result.job_file, *result.pictures) if Path(file).exists()}
     assert logged >= saved == {"best.yaml", "heatmap.png", "curves.png", "speed.png"}
 
 
@@ -114,12 +116,20 @@ def test_the_registered_winner_scores(searched, corpus, tmp_path):
     assert (scores.prediction == scores.label).mean() == result.test.accuracy > 0.9
 
 
-def test_the_leaderboard_fits_a_terminal_and_names_the_next_step(searched, capsys):
+@pytest.mark.parametrize("width", [66, 80, 120])
+def test_the_leaderboard_breaks_no_figure_and_names_the_next_step(
+    searched, capsys, monkeypatch, width
+):
     result, *_ = searched
+    monkeypatch.setattr(show, "stdout", Console(width=width))
     show.tuning(result)
     shown = capsys.readouterr().out
-    assert all(word in shown for word in ("interval", "params", "rows/s", "stopped"))
-    assert f"textray run {result.job}" in shown
+    for trial in result.trials:
+        figures = rf"{trial.standing} +{trial.validation_accuracy:.1%} ±[\d.]+ +\d+k"
+        assert re.search(
+            rf"^ +{trial.number} .*{figures} +{trial.rows_per_second:,.0f}", shown, re.M
+        )
+    assert f"textray run {result.job_file}" in shown
 
 
 def test_the_winners_job_gives_the_winners_weights_on_all_the_rows(corpus, monkeypatch, tmp_path):
@@ -129,7 +139,7 @@ def test_the_winners_job_gives_the_winners_weights_on_all_the_rows(corpus, monke
     options = {"space": {"length": [64, 200], "lr": [1e-9, 0.008]}, "concurrent": 1, "epochs": 4}
     result = textray.tune("long.csv", model="vdcnn", label="label", grace=0.5, **options, **TINY)
     monkeypatch.chdir(corpus)
-    command, options = schema.read_job_file(result.job)
+    command, options = schema.read_job_file(result.job_file)
     again = getattr(textray, command)(**options)
     assert registry.fetch(again.model)[1].weights == registry.fetch(result.model)[1].weights
 
@@ -142,7 +152,7 @@ def test_a_sample_serves_every_family_and_the_job_leaves_it_out(corpus):
     assert (result.sample, result.validation.rows, result.test.rows) == (90, 90, 101)
     assert {(t.rows_planned, t.has_model) for t in result.trials} == {(360, True)}
     assert {trial.params["model"] for trial in result.trials} == {"vdcnn", "charcnn"}
-    job = schema.parse(schema.TrainJob, schema.read_job_file(result.job)[1])
+    job = schema.parse(schema.TrainJob, schema.read_job_file(result.job_file)[1])
     assert (job.data, job.model, job.name) == ((str(corpus),), result.family, "sampled")
     assert job.training.noise == result.best.params["noise"]
 
@@ -187,6 +197,49 @@ def test_a_trial_that_fails_diverges_or_dies_is_recorded_and_the_rest_go_on(
     assert len(list(tmp_path.glob("always-*"))) == 2
 
 
+def test_storage_that_fails_stops_the_search_and_fails_no_trial(corpus, tmp_path):
+    (tmp_path / "checkpoints").write_text("a file, where a folder must be")
+    options = {
+        "name": "mended",
+        "space": {"seed": [0, 1]},
+        "epochs": 1,
+        "storage": tmp_path,
+        **TINY,
+    }
+    with pytest.raises(TextrayError, match=r"^Cannot write"):
+        textray.tune(corpus / "train.csv", **options)
+    (tmp_path / "checkpoints").unlink()
+    assert all(trial.has_model for trial in textray.tune(corpus / "train.csv", **options).trials)
+
+
+def test_an_interrupted_search_frees_its_cpus_and_fresh_gives_it_up(corpus, monkeypatch, tmp_path):
+    def interrupt(director, *_):
+        runs.append(director.ledger.run_id)
+        signal.raise_signal(signal.SIGINT)
+        monkeypatch.setattr(Director, "on_event", lambda *_: None)
+
+    runs, handler = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    options = {"epochs": 10**6, "patience": 10**6, "storage": tmp_path, "concurrent": 1, **TINY}
+    for fresh in False, True:
+        monkeypatch.setattr(Director, "on_event", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            textray.tune(corpus / "train.csv", fresh=fresh, **options)
+        assert [run.info.status for run in children(runs[-1]).values()] == ["KILLED"]
+    assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
+    assert runs[0] != runs[1]
+    assert not list((tmp_path / "checkpoints" / runs[0]).glob("*/*"))
+
+
+def test_a_search_can_start_from_a_model(corpus, tmp_path):
+    base = saved_model(tmp_path, config("charcnn", length=150, **TINY))
+    options = {"space": {"recipe": ["default", "paper"]}, "epochs": 1, "epoch_steps": 2}
+    result = textray.tune(corpus / "train.csv", name="warm", from_=base, **options)
+    assert [trial.status for trial in result.trials] == ["finished"] * 2
+    assert registry.fetch(result.model)[1].config.encoder.length == 150
+    job = schema.parse(schema.TrainJob, schema.read_job_file(result.job_file)[1])
+    assert (job.from_, job.model) == (str(base), "charcnn")
+
+
 def test_a_search_with_no_model_says_why_and_is_not_resumed(corpus, tmp_path, capsys):
     space = {"class_weights": [{"goood": 2}, {"bda": 2}]}
     with pytest.raises(TextrayError, match=r"No trial gave a model.*no class is"):
@@ -210,7 +263,7 @@ def test_two_worker_trials_take_turns_on_two_cpus(corpus, monkeypatch):
     with pytest.raises(TextrayError, match="room for 1 with 2 workers"):
         textray.tune(corpus / "train.csv", concurrent=2, **options)
     with console.stderr.capture() as said:
-        result = textray.tune(corpus / "train.csv", space={"lr": [0.008, 1e-9]}, **options)
+        result = textray.tune(corpus / "train.csv", space={"lr": [1e-9, 0.008]}, **options)
     assert "1 at a time, each on 2 workers with 1 CPU each" in said.get()
     assert [trial.status for trial in result.trials] == ["finished", "stopped"]
     assert result.validation.accuracy > 0.9

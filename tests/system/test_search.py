@@ -9,7 +9,7 @@ import psutil
 import textray
 from samples import TINY, bare_environment
 from servers import Watched, family, kill
-from textray import places
+from textray import places, schema
 from textray.tracking import registry, store
 
 SEARCH = ["--space", "pooling=max,conv", "--space", "shortcuts=false,true", "--concurrent", 1]
@@ -76,7 +76,7 @@ def test_ctrl_c_ends_a_search_cleanly_and_all_of_it_was_on_loopback(corpus, tmp_
     assert {trial["status"] for trial in ledger(tmp_path / "home")["trials"]} == {"running"}
 
 
-def test_a_submitted_search_trains_across_nodes_and_its_job_runs_from_the_bucket(
+def test_a_submitted_search_trains_across_nodes_and_leaves_its_report_in_the_bucket(
     nodes, bucket, corpus, tmp_path
 ):
     (bucket / "train.csv").write_bytes((corpus / "train.csv").read_bytes())
@@ -88,7 +88,7 @@ def test_a_submitted_search_trains_across_nodes_and_its_job_runs_from_the_bucket
     assert [trial["status"] for trial in result["trials"]] == ["finished"] * 2
     assert textray.predict("sent", "it is superb")[0].prediction == "good"
     assert {path.split("/")[2] for path in bucket.fs.find(f"{bucket}work")} == {"searches"}
-    assert textray.schema.read_job_file(result["job"])[1]["data"] == [job["data"]]
+    assert schema.read_job_file(result["job_file"])[1]["data"] == [job["data"]]
     assert all(places.locate(picture).is_file() for picture in result["pictures"])
 
 

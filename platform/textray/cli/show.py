@@ -74,7 +74,8 @@ def tuning(search: Tuning) -> None:
     from textray.search.trials import within_noise
 
     best, *others = search.trials
-    table(*leaderboard.table(search.trials))
+    table(*leaderboard.table(search.trials, stdout.width))
+    line(f"Accuracy is on {search.validation.rows:,} validation rows, with its 95% interval.")
     for trial in filter(lambda trial: trial.reason, others[:MOST_CLASSES]):
         line(f"Trial {trial.number} {trial.status}. {trial.reason}")
     if search.untried:
@@ -89,7 +90,7 @@ def tuning(search: Tuning) -> None:
         line(f"It saw a sample of {search.sample:,} rows. The job below trains it on all.")
     training(search)
     line(f"Pictures: {search.pictures[0].rpartition('/')[0]}")
-    line(f"To train with its settings: textray run {shlex.quote(search.job)}")
+    line(f"To train with its settings: textray run {shlex.quote(search.job_file)}")
 
 
 def metrics(title: str, measured: Metrics, by_class: bool = True) -> None:

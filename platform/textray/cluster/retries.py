@@ -10,7 +10,7 @@ from ray.train import PreemptionError, TrainingFailedError
 
 from textray.cluster import nodes
 from textray.console import say
-from textray.errors import TextrayError, require
+from textray.errors import TextrayError, WriteFailure
 
 
 def persevere(attempt: Callable[[], None], saved_step: Callable[[], int], retries: int) -> None:
@@ -28,16 +28,21 @@ def persevere(attempt: Callable[[], None], saved_step: Callable[[], int], retrie
                 say(f"A node was lost. Going on from step {step:,}.", "yellow")
                 continue
             failures += 1
-            cause = _cause(error)
-            require(failures <= retries, f"A worker failed, with no retry left: {cause}")
+            cause = _describe(telling := _telling(error))
+            if failures > retries:
+                kind = WriteFailure if isinstance(telling, WriteFailure) else TextrayError
+                raise kind(f"A worker failed, with no retry left: {cause}") from error
             say(f"A worker failed: {cause}", "yellow")
             say(f"Going on from step {step:,}: retry {failures} of {retries}.", "yellow")
 
 
-def _cause(error: TrainingFailedError) -> str:
-    """When one worker fails, the others complain of it. The telling failure comes first."""
+def _telling(error: TrainingFailedError) -> Exception:
+    """When one worker fails, the others complain of it."""
     failures = list(getattr(error, "worker_failures", {}).values()) or [error]
-    failures.sort(key=lambda e: (not isinstance(e, TextrayError), type(e) is RuntimeError))
-    if hasattr(failures[0], "health_check_failure"):
+    return min(failures, key=lambda e: (not isinstance(e, TextrayError), type(e) is RuntimeError))
+
+
+def _describe(failure: Exception) -> str:
+    if hasattr(failure, "health_check_failure"):
         return "its process died. If that keeps happening, it may be short of memory."
-    return " ".join(str(failures[0]).split())[:400]
+    return " ".join(str(failure).split())[:400]

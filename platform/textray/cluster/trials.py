@@ -27,7 +27,7 @@ from ray.tune.search import Searcher
 from textray.cluster import session
 from textray.cluster.resources import Budget
 from textray.cluster.waiting import Shortage
-from textray.errors import TextrayError
+from textray.errors import TextrayError, WriteFailure
 
 Leg = Callable[[Callable[[Any], None]], None]  # called with a function that reports an event
 
@@ -151,11 +151,13 @@ class _Scheduler(FIFOScheduler):
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         number, file = self.numbers[trial.trial_id], trial.pickled_error_file
         error = pickle.loads(Path(file).read_bytes()) if file else None
-        if isinstance(error, RayTaskError):
-            kind = f"{type(error.cause).__name__}: " * (not isinstance(error.cause, TextrayError))
-            self.director.on_failure(number, kind + " ".join(str(error.cause).split())[:400])
-        else:
+        if not isinstance(error, RayTaskError):
             self.director.on_death(number)
+        elif isinstance(cause := error.cause, WriteFailure):
+            raise cause  # a full disk must not pick the winner
+        else:
+            kind = f"{type(cause).__name__}: " * (not isinstance(cause, TextrayError))
+            self.director.on_failure(number, kind + " ".join(str(cause).split())[:400])
 
 
 class _Meanwhile(tune.Callback):

@@ -55,26 +55,24 @@ def draw(space: Space, trials: Sequence[Trial]) -> Iterator[tuple[str, bytes]]:
 def _heatmap(sides: Space, axes: Axes, trials: Sequence[Trial]) -> None:
     (down, rows), (across, columns) = sides.items()
     assert isinstance(rows, list) and isinstance(columns, list)
-    # Colours span the noise at least, so that a gap which means nothing does not look large.
-    top, (low, high) = _accuracy(trials[0]), trials[0].validation_interval or (0, 0)
-    finished = [_accuracy(trial) for trial in trials if trial.status == "finished"]
-    values = np.full((len(rows), len(columns)), np.nan)
-    bottom = min([top - (high - low), *finished])
-
-    for i, j in np.ndindex(values.shape):
+    cells: dict[tuple[int, ...], Trial | None] = {}
+    for i, j in np.ndindex(len(rows), len(columns)):
         # A family that lacks a setting is the same at each of its values.
         cell = {down: rows[i], across: columns[j]}
-        trial = leader(t for t in trials if all(t.params.get(k, v) == v for k, v in cell.items()))
-        text, dark = "no model", False
-        if trial:
-            text = f"{_accuracy(trial):.1%}"
-            if trial.status == "finished":
-                values[i, j], dark = _accuracy(trial), _accuracy(trial) > (top + bottom) / 2
-            else:
-                text += f"\n{trial.standing}"
-        weight = "bold" if trial is trials[0] else "normal"
-        size = min(11, 55 / max(values.shape))
-        colour = "white" if dark else "black" if np.isfinite(values[i, j]) else "0.35"
+        cells[i, j] = leader(t for t in trials if cell.items() <= (cell | t.params).items())
+    values = np.full((len(rows), len(columns)), np.nan)
+    for place, trial in cells.items():
+        if trial and trial.status == "finished":
+            values[place] = _accuracy(trial)
+
+    # Colours span the noise at least, so that a gap which means nothing does not look large.
+    top, (low, high) = _accuracy(trials[0]), trials[0].validation_interval or (0, 0)
+    bottom = np.nanmin([top - (high - low), *values.flat])
+    for (i, j), trial in cells.items():
+        text = f"{_accuracy(trial):.1%}" if trial else "no model"
+        text += f"\n{trial.standing}" if trial and trial.status != "finished" else ""
+        colour = "white" if values[i, j] > (top + bottom) / 2 else "0.2"
+        weight, size = "bold" if trial is trials[0] else "normal", min(11, 55 / max(values.shape))
         axes.text(j, i, text, ha="center", va="center", color=colour, weight=weight, size=size)
 
     colours = matplotlib.colormaps["YlGnBu"].with_extremes(bad="0.93")
@@ -149,8 +147,12 @@ def _marker(trial: Trial) -> str:
 
 
 def _label(rank: int, trial: Trial) -> str | None:
-    settings = ", ".join(f"{key} {_short(value)}" for key, value in trial.params.items())
-    return textwrap.fill(f"{trial.number}: {settings}", 36) if rank < NAMED else None
+    settings = " ".join(f"{key}={_short(value)}" for key, value in trial.params.items())
+    return (
+        textwrap.fill(f"{trial.number}: {settings}", 36, max_lines=2, placeholder=" …")
+        if rank < NAMED
+        else None
+    )
 
 
 def _short(value: object) -> str:

@@ -85,6 +85,8 @@ def variants(job: TuneJob, *keys: str) -> list[TrainJob]:
 
 def spelt(value: Any) -> str:
     """As a user would type it."""
+    if isinstance(value, list):
+        return ",".join(map(spelt, value))
     if isinstance(value, bool | None):
         return str(value).lower()
     return f"{value:g}" if isinstance(value, float) else str(value)

@@ -24,6 +24,7 @@ from textray.tracking import pyfunc, store
 R = TypeVar("R")
 
 MODEL_PATH = "model"
+NAME_LIMIT = 250  # the width of MLflow's column
 FLUSH_SECONDS, OUTAGE_SECONDS = 10, 60
 
 
@@ -117,7 +118,9 @@ def start(
             client.update_run(earlier, "RUNNING")
             return earlier
         tags = {MLFLOW_PARENT_RUN_ID: parent} if parent else {}
-        return client.create_run(_experiment(client), tags=tags, run_name=name).info.run_id
+        return client.create_run(
+            _experiment(client), tags=tags, run_name=name[:NAME_LIMIT]
+        ).info.run_id
 
     return Run(_patiently(attempt, wait_minutes), wait_minutes)
 

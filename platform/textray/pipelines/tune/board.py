@@ -15,7 +15,7 @@ from textray.search.clock import Clock
 from textray.search.trials import Trial, ranked
 
 REFRESH_SECONDS = 0.5
-MARGIN = 7  # lines of the terminal that are not trials
+MOST_ROWS = 16
 
 
 class Board:
@@ -34,9 +34,9 @@ class Board:
         status += f", after {duration(self.clock.spent())}"
         status += f" of {duration(self.clock.budget)}." if self.clock.budget else "."
         if self.live:
-            rows = (running + ended)[: max(console.stderr.height - MARGIN, 1)]
-            grid = console.grid(*leaderboard.table(rows))
-            self.live.update(Group(grid, Text(status)), refresh=True)
+            rows = (running + ended)[:MOST_ROWS]
+            grid = console.grid(*leaderboard.table(rows, console.stderr.width))
+            self.live.update(Group(Text(status), grid), refresh=True)
         else:
             say(" ".join([status, *(f"Trial {t.number} is {t.standing}." for t in running)]))
 

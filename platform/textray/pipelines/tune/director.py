@@ -10,7 +10,7 @@ from textray.cluster.resources import Budget
 from textray.cluster.trials import Leg
 from textray.errors import TextrayError
 from textray.inference import network
-from textray.jobs import TrainJob, TuneJob
+from textray.jobs import TuneJob
 from textray.pipelines.train import fitting, opening, watcher
 from textray.pipelines.train.unfinished import Slot
 from textray.pipelines.tune.bench import Bench
@@ -62,6 +62,8 @@ class Director:
 
     def next(self) -> tuple[int, Sequence[Leg]] | None:
         while number := self.waiting.pop(0) if self.waiting else self._add():
+            if number not in self.running:
+                self._open(self.trials[number])
             try:
                 return number, self._legs(number)
             except TextrayError as mistake:
@@ -133,8 +135,6 @@ class Director:
     def _legs(self, number: int) -> list[Leg]:
         trial = self.trials[number]
         job = space.job_at(self.job, trial.params)
-        if number not in self.running:
-            self._open(trial, job)
         schedule = self.running[number].schedule
         task = self.bench.task(job, schedule, self.folder / str(number))
         fitting.check_batch(task, self.budget)
@@ -145,7 +145,8 @@ class Director:
         retries = job.recovery.retries
         return [partial(legs.train, each, self.budget, self.scratch, retries) for each in tasks]
 
-    def _open(self, trial: Trial, job: TrainJob) -> None:
+    def _open(self, trial: Trial) -> None:
+        job = space.job_at(self.job, trial.params)
         config = self.bench.config(job)
         schedule = self.ledger.schedules.get(str(trial.number)) or self.bench.schedule(job)
         name, minutes = space.describe(trial.params), job.hardware.wait_minutes

@@ -73,3 +73,22 @@ def test_a_stored_checkpoint_resumes(cluster, tmp_path):
         )
         trained, validated = ([point.step for point in curve] for curve in curves)
     assert (min(trained) > 4, sorted(validated)) == (True, [4, 8])
+
+
+def test_a_stored_search_resumes(cluster, tmp_path):
+    from textray.pipelines.tune import ledger
+    from textray.schema import TuneJob, parse
+
+    def key(data):
+        return ledger.key(parse(TuneJob, {"data": data, **settings}), "resumed")
+
+    settings = {"name": "resumed", "width": 0.015625, "epochs": 2, "epoch_steps": 4, "grace": 0.5}
+    settings["space"] = {"lr": "1e-3..1e-2", "pooling": ["max", "conv"]}
+    assert key("s3://bucket/prepared") == "0377fd64ab53d8be"
+    storage, data = shutil.copytree(STORED / "v1/search", tmp_path / "s"), STORED / "v2/prepared"
+    (storage / "unfinished/key").rename(storage / "unfinished" / key(data))
+    search = textray.tune(data, storage=storage, trials=3, **settings)
+    ended, running, new = sorted(search.trials, key=lambda trial: trial.number)
+    assert (ended.params["lr"], ended.validation_log_loss) == (0.00351, 0.6968236381989176)
+    assert (running.params["lr"], running.status, running.steps) == (0.00604, "finished", 8)
+    assert new.has_model

@@ -213,6 +213,8 @@ def test_storage_that_fails_stops_the_search_and_fails_no_trial(corpus, tmp_path
 
 
 def test_an_interrupted_search_frees_its_cpus_and_fresh_gives_it_up(corpus, monkeypatch, tmp_path):
+    """The second needs two CPUs, and `every_cpu_comes_back` sees that it frees them."""
+
     def interrupt(director, *_):
         runs.append(director.ledger.run_id)
         signal.raise_signal(signal.SIGINT)
@@ -220,10 +222,10 @@ def test_an_interrupted_search_frees_its_cpus_and_fresh_gives_it_up(corpus, monk
 
     runs, handler = [], signal.signal(signal.SIGINT, signal.default_int_handler)
     options = {"epochs": 10**6, "patience": 10**6, "storage": tmp_path, "concurrent": 1, **TINY}
-    for fresh in False, True:
+    for fresh, workers in (False, 1), (True, 2):
         monkeypatch.setattr(Director, "on_event", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            textray.tune(corpus / "train.csv", fresh=fresh, **options)
+            textray.tune(corpus / "train.csv", fresh=fresh, workers=workers, **options)
         assert [run.info.status for run in children(runs[-1]).values()] == ["KILLED"]
     assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
     assert runs[0] != runs[1]

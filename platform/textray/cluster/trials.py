@@ -24,7 +24,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from textray.cluster import session
+from textray.cluster import orphans, session
 from textray.cluster.resources import Budget
 from textray.cluster.waiting import Shortage
 from textray.errors import TextrayError, WriteFailure
@@ -61,7 +61,7 @@ def run(director: Director, budget: Budget, concurrent: int, wait_minutes: float
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_MAX_PENDING_TRIALS_PG": str(concurrent),
     }
-    with tempfile.TemporaryDirectory() as scratch, session.environment(settings), _own_errors():
+    with tempfile.TemporaryDirectory() as scratch, session.environment(settings), _tidied():
         tune.run(
             _Trainable,
             resources_per_trial=tune.PlacementGroupFactory([_reservation(budget)]),
@@ -87,14 +87,15 @@ def _reservation(budget: Budget) -> dict[str, float]:
 
 
 @contextmanager
-def _own_errors() -> Iterator[None]:
-    """Tune turns the director's errors into text, and never removes its signal handlers."""
+def _tidied() -> Iterator[None]:
+    """Tune turns the director's errors into text, and leaves its signal handlers in place."""
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGUSR1)}
     try:
         yield
     except tune.TuneError as error:
         raise error.__context__ or error from None
     finally:
+        orphans.release(wait_seconds=10)
         if threading.current_thread() is threading.main_thread():
             for number, handler in handlers.items():
                 signal.signal(number, handler)
@@ -161,7 +162,7 @@ class _Scheduler(FIFOScheduler):
 
 
 class _Meanwhile(tune.Callback):
-    """Tune would wait without end for a node that never comes."""
+    """Tune would wait without end for a node that never comes, or for CPUs that are never freed."""
 
     def __init__(self, director: Director, shortage: Shortage) -> None:
         self.director, self.shortage = director, shortage
@@ -170,3 +171,4 @@ class _Meanwhile(tune.Callback):
         self.director.meanwhile()
         if iteration % CENSUS_ITERATIONS == 0:
             self.shortage.check()
+            orphans.release()

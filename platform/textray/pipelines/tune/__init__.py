@@ -4,13 +4,9 @@ import time
 from dataclasses import dataclass, replace
 
 from textray.cluster import resources, session, trials, visibility, waiting
-from textray.cluster.resources import Budget as Budget
-from textray.console import duration as duration
-from textray.console import say as say
 from textray.corpus.prepared import Prepared
 from textray.errors import TextrayError
 from textray.folders import scratch
-from textray.jobs import Range as Range
 from textray.jobs import TuneJob
 from textray.pipelines.actors import Pool
 from textray.pipelines.train import closing, inputs, unfinished, watcher
@@ -19,7 +15,6 @@ from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.unfinished import Slot
 from textray.pipelines.tune import board, ledger, opening, report
 from textray.pipelines.tune.bench import Bench
-from textray.pipelines.tune.bench import fit_encoders as fit_encoders
 from textray.pipelines.tune.director import Director
 from textray.pipelines.tune.ledger import Ledger
 from textray.places import Place

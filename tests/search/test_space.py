@@ -78,6 +78,7 @@ def test_two_dots_in_a_path_are_no_range():
         (["depth=9,17"], {"from": "old"}, "depth cannot be searched"),
         ([], {"depth": 9, "pooling": "max"}, "Say what to search"),
         ([], {"budget": "soon"}, "write 90s, 10m or 1h30m"),
+        ([], {"budget": "1,5h"}, "write 90s, 10m or 1h30m"),
         ([], {"budget": "0s"}, "budget must be above 0"),
         ([], {"grace": 0}, "grace is a share"),
         ([f"{key}={list(range(1, 40))}" for key in ("seed", "epochs")], {}, "1,521 points"),

@@ -145,9 +145,8 @@ class _Scheduler(FIFOScheduler):
         number = self.numbers[trial.trial_id]
         for event in result["events"]:
             self.director.on_event(number, event)
-        return (
-            self.STOP if result["over"] and not self.director.after_leg(number) else self.CONTINUE
-        )
+        goes_on = not result["over"] or self.director.after_leg(number)
+        return self.CONTINUE if goes_on else self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         number, file = self.numbers[trial.trial_id], trial.pickled_error_file

@@ -1,5 +1,6 @@
 """A search's options to its job. Each value in the space is checked as `train` would check it."""
 
+from contextlib import suppress
 from typing import Any, get_args, get_type_hints
 
 import pandas as pd
@@ -13,42 +14,45 @@ from textray.settings import Effort, Quantizing, Reading, Recipe, Splitting
 
 Options = dict[str, Any]
 
+EFFORT = records.keys(Effort)
+SHAPES = sorted({key for family in models.FAMILIES.values() for key in family.settings})
+NETWORK = ["model", *SHAPES, *records.keys(Quantizing)]
+ROWS = ["data", "test", *records.keys(Reading), *records.keys(Splitting)]
+
 
 def parse(options: Options) -> TuneJob:
-    networks = {key for family in models.FAMILIES.values() for key in family.settings}
-    records.check_keys(
-        options, [*records.keys(TrainJob), *networks, *records.keys(Effort), "space"]
-    )
-    fixed = {
-        key: value for key, value in options.items() if key not in (*records.keys(Effort), "space")
-    }
+    records.check_keys(options, [*records.keys(TrainJob), *SHAPES, *EFFORT, "space"])
+    fixed = {key: value for key, value in options.items() if key not in (*EFFORT, "space")}
     written = options.get("space") or _default_space(fixed)
     for key in written:
-        _check_searchable(key, fixed, networks)
+        _check_searchable(key, fixed)
 
-    names = written.get("model") or [fixed.get("model", TrainJob.model)]
-    families = {str(name): models.family(str(name)).settings for name in names}
-    # A setting that none of them has is left in, to be refused by name.
-    shared = {key for settings in families.values() for key in settings}
-    each = {
-        name: {key: value for key, value in fixed.items() if key not in shared - own}
-        | ({"model": name} if "model" in written else {})
-        for name, own in families.items()
-    }
-    bases = {name: records.parse(TrainJob, own) for name, own in each.items()}
-
+    families = _by_family(fixed, written.get("model"))
+    bases = {name: records.parse(TrainJob, own) for name, own in families.items()}
     space: Space = {}
     for key, values in written.items():
-        having = [own for name, own in each.items() if spaces.applies(key, name)]
-        for own in having or each.values():
+        having = [own for name, own in families.items() if spaces.applies(key, name)]
+        for own in having or families.values():  # if none has it, it is refused by name
             space[key] = list(bases) if key == "model" else _axis(key, values, own)
 
-    effort = {key: options[key] for key in records.keys(Effort) if key in options}
+    effort = {key: options[key] for key in EFFORT if key in options}
     if "budget" in effort:
-        effort["budget"] = _seconds(effort["budget"])
+        effort["budget"] = _seconds(str(effort["budget"]))
     job = TuneJob(bases=bases, space=space, effort=records.parse(Effort, effort))
     spaces.most_trials(job)  # or refuse it
     return job
+
+
+def _by_family(fixed: Options, searched: list[Any] | None) -> dict[str, Options]:
+    """Each family's options, without those that are meant for another in the search."""
+    if not searched:
+        return {str(fixed.get("model", TrainJob.model)): fixed}
+    settings = {str(name): models.family(str(name)).settings for name in searched}
+    anyones = set[str]().union(*settings.values())
+    return {
+        name: {key: fixed[key] for key in fixed.keys() - (anyones - own)} | {"model": name}
+        for name, own in settings.items()
+    }
 
 
 def _default_space(fixed: Options) -> Options:
@@ -58,20 +62,19 @@ def _default_space(fixed: Options) -> Options:
     return space
 
 
-def _check_searchable(key: str, fixed: Options, networks: set[str]) -> None:
-    network = ["model", *sorted(networks), *records.keys(Quantizing)]
+def _check_searchable(key: str, fixed: Options) -> None:
     require(
-        key not in (*records.keys(Reading), *records.keys(Splitting), "data", "test"),
+        key not in ROWS,
         f"{key} chooses the rows, and trials can only be compared on the same rows. "
         "Run a search for each value.",
     )
     require(
-        key in (searchable := network + records.keys(Recipe)),
+        key in (searchable := NETWORK + records.keys(Recipe)),
         f"There is no setting {key!r} to search. {suggest(key, searchable)}",
     )
     require(key not in fixed, f"{key} is both set and searched. Leave one of the two out.")
     require(
-        "from_" not in fixed or key not in network,
+        "from_" not in fixed or key not in NETWORK,
         f"With --from, the network is that model's, so {key} cannot be searched.",
     )
 
@@ -102,9 +105,9 @@ def _is_number(key: str, fixed: Options) -> bool:
     return bool({int, float} & {hint, *get_args(hint)})
 
 
-def _seconds(budget: Any) -> float:
-    try:
-        plain = str(budget).replace(".", "").isdigit()
-        return pd.Timedelta(f"{budget}s" if plain else str(budget)).total_seconds()
-    except (ValueError, OverflowError):
-        raise TextrayError(f"budget cannot be {budget!r}: write 90s, 10m or 1h30m.") from None
+def _seconds(budget: str) -> float:
+    if "," not in budget:  # pandas would read 1,5h as 15 hours
+        with suppress(ValueError, OverflowError):
+            unit = "s" * budget.replace(".", "").isdigit()
+            return pd.Timedelta(budget + unit).total_seconds()
+    raise TextrayError(f"budget cannot be {budget!r}: write 90s, 10m or 1h30m.")

@@ -73,10 +73,10 @@ def _tune(
 
         clock = Clock(began - record.seconds, job.effort.budget)
         with board.shown(clock, opening.announce(job, budget, concurrent)) as screen:
-            director = Director(job, bench, slot, budget, folder, clock, screen)
+            director = Director(job, bench, slot, budget, clock, screen)
             trials.run(director, budget, concurrent, hardware.wait_minutes)
 
-        ranking = ranked(director.trials.values())
+        ranking = ranked(director.trials)
         winner = _publish(job, bench, whole, slot, ranking[0], name)
         _conclude(run, winner, ranking)
         home = slot.storage / "searches" / f"{name}-{run.id[:8]}"

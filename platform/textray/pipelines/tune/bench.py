@@ -6,6 +6,8 @@ Lengths share their shards too, which are stored at the longest and cut as they 
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from textray.corpus.prepared import Prepared
 from textray.inference.config import ModelConfig
 from textray.jobs import TrainJob, TuneJob
@@ -16,7 +18,7 @@ from textray.places import Place
 from textray.search import space
 from textray.text.encoder import Encoder
 from textray.training.loop import Task
-from textray.training.schedule import Schedule
+from textray.training.schedule import Schedule, class_weights
 
 ENCODING = ("encoder", "length", "recipe")  # the settings that an encoder depends on
 
@@ -27,6 +29,8 @@ class Bench:
     corpus: Prepared
     encoders: dict[str, Encoder]
     shards: dict[str, Shards]
+    folder: Place
+    class_weights: np.ndarray  # by which trials are compared
 
     @classmethod
     def set_up(
@@ -40,7 +44,9 @@ class Bench:
             kind: fitting.quantize(corpus, replace(encoders[kind], length=length), to / kind)
             for kind, length in longest.items()
         }
-        return cls(inputs, corpus, encoders, shards)
+        class_rows = next(iter(shards.values())).class_rows
+        weights = class_weights(job.common.training, [*corpus.manifest.labels], class_rows)
+        return cls(inputs, corpus, encoders, shards, to, weights)
 
     def config(self, job: TrainJob) -> ModelConfig:
         return opening.configure(job, self.corpus, self.encoders[_kind(job)])

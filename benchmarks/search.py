@@ -12,11 +12,9 @@ import sys
 import time
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from textray.cli import show
 from textray.console import duration
-from textray.search import halving, leaderboard
+from textray.search import halving, leaderboard, proposals
 from textray.search.trials import Trial, leader, within_noise
 from textray.settings import Effort
 from textray.tracking import store
@@ -62,6 +60,13 @@ def start_up(trials: list[Trial], began: float) -> float:
     return min(opened) - began + sum(waits) / concurrent
 
 
+def ordered(trials: list[Trial], seed: int) -> list[Trial]:
+    grid, tried = [trial.params for trial in trials], []
+    while point := proposals.next_in_grid(grid, tried, seed):
+        tried.append(point)
+    return [trials[grid.index(point)] for point in tried]
+
+
 def replay(order: list[Trial]) -> tuple[float, Trial]:
     """The share of the rows and the winner, had these full curves been judged one by one."""
     judged: list[Trial] = []
@@ -92,8 +97,7 @@ def main() -> None:
     print(f"Steps: {stopping.steps / full.steps:.1%} of the full grid's.")
     print(f"The winners are within the noise: {within_noise(best, stopping.trials[0])}")
 
-    rng = np.random.default_rng(0)
-    orders = ([full.trials[i] for i in rng.permutation(len(full.trials))] for _ in range(ORDERS))
+    orders = (ordered(full.trials, seed) for seed in range(ORDERS))
     shares, winners = zip(*map(replay, orders), strict=True)
     gaps = [best.merit - winner.merit for winner in winners]
     print(

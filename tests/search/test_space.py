@@ -96,6 +96,12 @@ def test_a_grid_is_tried_once_in_an_order_that_the_seed_shuffles():
     assert sorted(map(str, orders[0])) == sorted(map(str, space.grid(job())))
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_first_trials_of_a_grid_see_every_value(seed):
+    first = search(job(seed=seed), most=3)
+    assert [len({params[key] for params in first}) for key in ("depth", "pooling")] == [3, 3]
+
+
 def test_a_familys_setting_adds_no_trials_of_another_and_a_trial_is_trains_job():
     mixed = job("model=vdcnn,charcnn", "depth=9,17", pooling="conv", width=0.5)
     tried = search(mixed)

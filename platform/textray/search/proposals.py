@@ -1,7 +1,8 @@
 """The settings to try next. They follow from the seed and the trials so far, and nothing else."""
 
-import json
+from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -26,17 +27,31 @@ DRAWS = 200  # without a new point, after which a space counts as spent
 
 def propose(job: TuneJob, trials: Sequence[Trial]) -> Params | None:
     """No point is tried twice, since it would give the same model."""
-    rng = np.random.default_rng([job.common.training.seed, 5])
-    tried = {json.dumps(trial.params, sort_keys=True) for trial in trials}
-    if space.has_ranges(job.space):
-        seed = int(rng.integers(2**31)) + len(trials)
-        study = _study(job, trials, TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed))
-        at_random = _study(job, [], RandomSampler(seed))
-        points = (_draw(job, at_random if draw else study) for draw in range(DRAWS))
-    else:
-        grid = space.grid(job)
-        points = (grid[i] for i in rng.permutation(len(grid)))
-    return next((p for p in points if json.dumps(p, sort_keys=True) not in tried), None)
+    seed, tried = job.common.training.seed, [trial.params for trial in trials]
+    if not space.has_ranges(job.space):
+        return next_in_grid(space.grid(job), tried, seed)
+    seed = int(np.random.default_rng([seed, 6, len(trials)]).integers(2**32))
+    study = _study(job, trials, TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed))
+    at_random = _study(job, [], RandomSampler(seed))
+    points = (_draw(job, at_random if draw else study) for draw in range(DRAWS))
+    return next((point for point in points if point not in tried), None)
+
+
+def next_in_grid(grid: Sequence[Params], tried: Sequence[Params], seed: int) -> Params | None:
+    """Of the shuffled points, the first whose values have been tried least.
+
+    So a search that is cut short has seen each value, and the first trials, which set the bar at
+    the rungs, are a fair sample.
+    """
+
+    def values(point: Params) -> tuple[str, ...]:
+        return tuple(f"{key}={value!r}" for key, value in sorted(point.items()))
+
+    done = set(map(values, tried))
+    uses = Counter(value for point in done for value in point)
+    shuffled = (grid[i] for i in np.random.default_rng([seed, 5]).permutation(len(grid)))
+    left = (point for point in shuffled if values(point) not in done)
+    return min(left, key=lambda point: fmean(uses[v] for v in values(point)), default=None)
 
 
 def _study(job: TuneJob, trials: Sequence[Trial], sampler: BaseSampler) -> optuna.Study:

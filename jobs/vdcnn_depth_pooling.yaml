@@ -1,5 +1,5 @@
 # The depth x pooling table of Conneau et al. (2017), on AG News, with the paper's length and SGD
-# schedule. `grace: 1` stops no trial, so that every cell is trained to its end.
+# schedule. With `grace: 1`, no trial is stopped for trailing the others.
 command: tune
 data: [ag_news]
 model: vdcnn

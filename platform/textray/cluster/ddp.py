@@ -3,7 +3,6 @@
 import logging
 import signal
 import tempfile
-import threading
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +22,7 @@ from ray.train.torch.config import _TorchBackend
 from ray.train.v2.api.config import FailureConfig, RunConfig
 from ray.util.queue import Queue
 
-from textray.cluster import nodes
+from textray.cluster import nodes, session
 from textray.cluster.resources import Budget
 from textray.inference import devices
 from textray.places import Place
@@ -83,15 +82,12 @@ def _one_attempt(scratch: Place) -> Any:  # mypy sees Train v1's RunConfig
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """Ray Train answers Ctrl-C by exiting as if all were well, and never removes its handler."""
-    handler = signal.getsignal(signal.SIGINT)
+    """Ray Train answers Ctrl-C by exiting as if all were well."""
     try:
-        yield
+        with session.handlers_kept(signal.SIGINT):
+            yield
     except SystemExit:
         raise KeyboardInterrupt from None
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, handler)
 
 
 class _LocalTrainer(TorchTrainer):

@@ -9,7 +9,6 @@ import pickle
 import signal
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -88,17 +87,14 @@ def _reservation(budget: Budget) -> dict[str, float]:
 
 @contextmanager
 def _tidied() -> Iterator[None]:
-    """Tune turns the director's errors into text, and leaves its signal handlers in place."""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGUSR1)}
+    """Tune turns the director's errors into text, and frees only what it reserved itself."""
     try:
-        yield
+        with session.handlers_kept(signal.SIGINT, signal.SIGUSR1):
+            yield
     except tune.TuneError as error:
         raise error.__context__ or error from None
     finally:
         orphans.release(wait_seconds=10)
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
 
 
 class _Trainable(tune.Trainable):

@@ -53,6 +53,8 @@ class Ragged:
 
     def cut(self, length: int) -> Self:
         """The start of each row."""
+        if self.lengths.max(initial=0) <= length:  # a copy needs 8 bytes and more for each id
+            return self
         lengths = np.minimum(self.lengths, length)
         return type(self)(self.values[ranges(self.offsets[:-1], lengths)], offsets_of(lengths))
 

@@ -15,6 +15,14 @@ from textray.corpus.ids import Augmenter, Examples, IdShard
 from textray.text.ragged import offsets_of
 
 
+def rows_in(steps: int, rows: int, batch_size: int) -> int:
+    """The rows that the first steps take, from a corpus of `rows`.
+
+    The remainder is spread over the pass, so that no batch is much smaller than the rest.
+    """
+    return steps * rows // -(-rows // batch_size)
+
+
 class Batches:
     def __init__(
         self,
@@ -25,7 +33,7 @@ class Batches:
         augmenter: Augmenter | None = None,
     ) -> None:
         self.shards, self.seed, self.balanced = shards, seed, balanced
-        self.augmenter = augmenter
+        self.batch_size, self.augmenter = batch_size, augmenter
         self.sizes = np.array([shard.rows for shard in shards])
         self.steps_per_pass = -(-int(self.sizes.sum()) // batch_size)
         self._open = lru_cache(maxsize=2)(self._shuffle)
@@ -34,8 +42,7 @@ class Batches:
         epoch, place = divmod(step, self.steps_per_pass)
         order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.shards))
         starts = offsets_of(self.sizes[order])
-        # The remainder is spread over the pass, so that no batch is much smaller than the rest.
-        first, end = (int(starts[-1]) * i // self.steps_per_pass for i in (place, place + 1))
+        first, end = (rows_in(i, int(starts[-1]), self.batch_size) for i in (place, place + 1))
 
         parts = []
         for i in range(starts.searchsorted(first, "right") - 1, starts.searchsorted(end)):

@@ -22,6 +22,7 @@ from textray.places import Place
 from textray.text.encoder import Encoder
 from textray.tracking.runs import Run
 from textray.training import loop
+from textray.training.batches import rows_in
 from textray.training.checkpoint import Progress
 from textray.training.loop import Task
 from textray.training.schedule import Schedule, class_weights
@@ -68,8 +69,7 @@ def task(
 
 
 def check_batch(task: Task, budget: Budget) -> None:
-    rows = sum(shard.rows for shard in task.train)
-    smallest = rows // -(-rows // task.schedule.batch_size)
+    smallest = rows_in(1, sum(shard.rows for shard in task.train), task.schedule.batch_size)
     require(
         smallest >= budget.workers,
         f"A batch of {smallest} cannot be shared by {budget.workers} workers. Raise batch_size.",

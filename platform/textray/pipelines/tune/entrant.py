@@ -12,6 +12,7 @@ from textray.places import Place
 from textray.search import halving, space
 from textray.search.trials import Status, Trial, interval
 from textray.tracking import runs
+from textray.training.batches import rows_in
 from textray.training.checkpoint import Progress, Validated
 from textray.training.loop import Event, Timed, Trained
 from textray.training.metrics import Metrics
@@ -83,6 +84,4 @@ class Entrant:
         )
 
     def _rows(self, steps: int) -> int:
-        """A pass is shared evenly among its steps, so a batch may be a little short."""
-        rows = self.bench.corpus.manifest.splits["train"]
-        return steps * rows // -(-rows // self.schedule.batch_size)
+        return rows_in(steps, self.bench.corpus.manifest.splits["train"], self.schedule.batch_size)

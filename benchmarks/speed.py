@@ -26,6 +26,7 @@ from textray.corpus.origin import Origin
 from textray.inference import devices, network
 from textray.inference.classifier import Classifier
 from textray.inference.config import ModelConfig
+from textray.models.base import Pace
 from textray.settings import Reading, Recipe
 from textray.training.learner import Learner
 from textray.training.schedule import Schedule
@@ -87,7 +88,7 @@ def scoring(config, net, texts, device):
 
 
 def training(config, net, texts, device, recipe):
-    schedule = Schedule.of(Recipe(recipe=recipe, batch_size=TRAINING_BATCH), rows=100_000)
+    schedule = Schedule.of(Recipe(recipe=recipe, batch_size=TRAINING_BATCH), 100_000, Pace())
     half = devices.mixed_precision(device)
     theirs, ours = (
         Learner(config.family, copy.deepcopy(net), schedule, np.ones(len(LABELS)), half)

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 from hypothesis import settings
 
-from samples import TINY, reviews, write_csv
+from samples import TINY, reviews, write_csv, write_transformer
 from servers import Server, new_bucket
 from textray import TextrayError
 from textray.inference.classifier import Classifier
@@ -113,6 +113,11 @@ def corpus(tmp_path_factory):
     write_csv(folder / "train.csv", sorted(reviews(1200, seed=1), key=lambda row: row[1]))
     write_csv(folder / "test.csv", reviews(101, seed=2))
     return folder
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    return str(write_transformer(tmp_path_factory.mktemp("bert")))
 
 
 @pytest.fixture(scope="session")

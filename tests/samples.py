@@ -5,7 +5,7 @@ import os
 import random
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,8 @@ from textray.inference.config import ModelConfig, StoredModel
 from textray.settings import Reading
 from textray.text.normalise import normalise
 from textray.text.ragged import Ragged, offsets_of
+from textray.text.vocabulary import FIRST_TERM
+from textray.vectors import transformer
 
 TINY = {"width": 0.125}
 CUES = {
@@ -28,6 +30,7 @@ CUES = {
     "so-so & ok": ["middling", "average", "passable"],
 }
 FILLER = ["the", "item", "came", "on", "monday", "and", "we", "think", "it", "is", "box", "red"]
+WORDS = [*FILLER, *(word for words in CUES.values() for word in words), "."]
 
 
 def reviews(count, seed=0):
@@ -83,6 +86,56 @@ def config(family="vdcnn", length=None, labels=tuple(CUES), origin=None, **shape
     table = models.family(family)
     encoder = replace(table.encoder, length=length or table.lengths[0])
     return ModelConfig(family, shape, encoder, list(labels), origin or Origin(("text",), "label"))
+
+
+def slim(family, labels=tuple(CUES), **settings):
+    """A small model of any family, with an encoder that knows the reviews' words."""
+    table = models.family(family)
+    small = {"width": 0.125, "dimensions": 6, "buckets": 2048, "clusters": 8}
+    shape = table.shape(**{key: small[key] for key in table.settings & small.keys()} | settings)
+    shape, lexicon = shape.suited_to(50, len(labels)), shape.lexicon
+    encoder = replace(table.encoder, length=table.lengths[0]) if table.lengths else table.encoder
+    if lexicon and lexicon.source:
+        encoder = transformer.read_encoder(lexicon.source)
+    elif lexicon:
+        known = {name: getattr(lexicon, name) for name in ("ngrams", "sentences", "dimensions")}
+        encoder = replace(encoder, **known).knowing([*WORDS, "it is"])
+    return ModelConfig(family, asdict(shape), encoder, list(labels), Origin(("text",), "label"))
+
+
+def scrambled(model_config, seed=0):
+    """A `slim` network that has seen the reviews, and none of whose trained weights is 0."""
+    torch.manual_seed(seed)
+    net, lexicon = (
+        network.build(model_config),
+        models.family(model_config.family).shape(**model_config.shape).lexicon,
+    )
+    if lexicon and lexicon.vectors == "word2vec":
+        vectors = torch.randn(model_config.encoder.size, lexicon.dimensions)
+        net.adopt({"vectors": vectors * (torch.arange(len(vectors)) >= FIRST_TERM)[:, None]})
+    rows = [(text, model_config.labels[len(label) % 2]) for text, label in reviews(50)]
+    net.observe([examples(rows, model_config)])
+    for weight in filter(lambda weight: weight.requires_grad, net.parameters()):
+        weight.data += 0.3 * torch.randn_like(weight)
+    for layer in net.modules():
+        if getattr(layer, "padding_idx", None) == 0:
+            layer.weight.data[0] = 0
+    return net.eval()
+
+
+def write_transformer(folder):
+    """A random BERT of a few thousand weights, as the Hugging Face libraries save one."""
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)}).save_pretrained(folder)
+    sizes = {"hidden_size": 24, "intermediate_size": 8, "max_position_embeddings": 128}
+    torch.manual_seed(0)
+    bert = BertConfig(vocab_size=len(pieces), num_hidden_layers=1, num_attention_heads=2, **sizes)
+    model = BertModel(bert)
+    model.embeddings.word_embeddings.weight.data *= 50  # words stand out from their positions
+    model.save_pretrained(folder)
+    return folder
 
 
 def seasoned(model_config, seed=0):

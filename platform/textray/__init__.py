@@ -6,15 +6,28 @@ from typing import TYPE_CHECKING, Any
 from textray.errors import TextrayError
 
 if TYPE_CHECKING:
-    from textray.api import evaluate, inspect, load, predict, prepare, score, train, tune
+    from textray.api import (
+        embed,
+        evaluate,
+        inspect,
+        load,
+        predict,
+        prepare,
+        probe,
+        score,
+        train,
+        tune,
+    )
 
 __all__ = [
     "TextrayError",
+    "embed",
     "evaluate",
     "inspect",
     "load",
     "predict",
     "prepare",
+    "probe",
     "score",
     "train",
     "tune",

@@ -10,10 +10,12 @@ from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
 from textray.jobs import (
+    EmbedJob,
     EvaluateJob,
     InspectJob,
     PredictJob,
     PrepareJob,
+    ProbeJob,
     ScoreJob,
     TrainJob,
     TuneJob,
@@ -25,10 +27,12 @@ if TYPE_CHECKING:
     from textray.corpus.prepared import Manifest
     from textray.corpus.survey import Survey
     from textray.inference.classifier import Classifier, Prediction
+    from textray.pipelines.embed import Embedded
     from textray.pipelines.score import Scores
     from textray.pipelines.train import Training
     from textray.pipelines.tune import Tuning
     from textray.training.metrics import Metrics
+    from textray.vectors.probes import Findings
 
 Location = str | PathLike[str]
 Data = Location | Sequence[Location]
@@ -86,6 +90,22 @@ def predict(model: Location, texts: str | Sequence[str], **options: Any) -> list
     """Label a few texts in this process. To do so more than once, `load` the model."""
     job = parse(PredictJob, {"model": model, "texts": texts, **options})
     return load(job.model, job.device).predict(job.texts)
+
+
+def embed(data: Data, out: Location, **options: Any) -> Embedded:
+    """Train word vectors or a sentence encoder on texts, labelled or not."""
+    job = parse(EmbedJob, {"data": data, "out": out, **options})
+    from textray.pipelines.embed import embed
+
+    return embed(job)
+
+
+def probe(vectors: Location, **options: Any) -> Findings:
+    """Find the neighbours of words in a file of vectors, and score it on analogies or WordSim."""
+    job = parse(ProbeJob, {"vectors": vectors, **options})
+    from textray.pipelines.embed import probe
+
+    return probe(job)
 
 
 def load(model: Location, device: Device = "auto") -> Classifier:

@@ -7,8 +7,10 @@ from textray.errors import require
 from textray.settings import (
     Device,
     Effort,
+    Embedding,
     Hardware,
     Precision,
+    Probing,
     Quantizing,
     Reading,
     Recipe,
@@ -126,3 +128,24 @@ class PredictJob:
     model: str
     texts: tuple[str, ...]
     device: Device = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedJob:
+    data: tuple[str, ...]
+    out: str
+    overwrite: bool = False
+    threads: int | None = None  # of word2vec; by default one for each CPU
+    device: Device = "auto"  # of skip-thought
+    reading: Reading = field(default_factory=Reading)
+    embedding: Embedding = field(default_factory=Embedding)
+    probing: Probing = field(default_factory=Probing)
+
+    def __post_init__(self) -> None:
+        require(self.threads is None or 0 < self.threads <= 256, "threads must be from 1 to 256.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeJob:
+    vectors: str
+    probing: Probing = field(default_factory=Probing)

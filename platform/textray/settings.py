@@ -14,6 +14,7 @@ Precision = Literal["fp32", "bf16"]
 TaskKind = Literal["full", "polarity"]
 
 MAX_TRIALS = 1000
+FILE_SETTINGS = ("thesaurus", "vectors", "sentences")  # those of training that name a file
 
 
 def home() -> Path:
@@ -69,7 +70,7 @@ class Recipe:
     batch_size: int | None = None  # over all workers
     lr: float | None = None
     weight_decay: float | None = None
-    noise: float | None = None  # the share of characters hidden in training
+    noise: float | None = None  # the share of characters or words hidden in training
     thesaurus: str | None = None  # a MyThes file, from which to swap words in training
     class_weights: Literal["balanced"] | dict[str, float] | None = None
     validate_every: int | None = None  # steps
@@ -82,7 +83,7 @@ class Recipe:
         )
         require(0 <= self.seed < 2**32, "seed must be from 0 to 4294967295.")
         require(0 <= (self.weight_decay or 0) <= 10, "weight_decay must be from 0 to 10.")
-        require(0 <= (self.noise or 0) < 1, "noise is a share of the characters, such as 0.05.")
+        require(0 <= (self.noise or 0) < 1, "noise is a share of the text, such as 0.05.")
         if isinstance(self.class_weights, dict):
             weights = self.class_weights.values()
             require(all(0 < w < math.inf for w in weights), "Class weights must be above 0.")
@@ -127,6 +128,31 @@ class Effort:
         _require_positive(self, "trials", "budget", "sample", "concurrent")
         require((self.trials or 0) <= MAX_TRIALS, f"trials cannot be above {MAX_TRIALS:,}.")
         require(0.01 <= self.grace <= 1, "grace is a share: use 0.01 to 1, where 1 stops no trial.")
+
+
+@dataclass(frozen=True)
+class Embedding:
+    method: Literal["cbow", "skipgram", "skipthought"] = "cbow"
+    dimensions: int = 100
+    window: int = 5
+    min_count: int = 5
+    vocabulary: int = 500_000
+    phrases: bool = False
+    epochs: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "window", "min_count", "epochs")
+        require(2 <= self.dimensions <= 1024, "dimensions must be from 2 to 1,024.")
+        require(2 <= self.vocabulary <= 2_000_000, "vocabulary must be from 2 to 2,000,000.")
+        require(0 <= self.seed < 2**32, "seed must be from 0 to 4294967295.")
+
+
+@dataclass(frozen=True)
+class Probing:
+    near: tuple[str, ...] = ()  # words whose neighbours to show
+    analogies: str | None = None
+    wordsim: str | None = None
 
 
 def _require_positive(settings: object, *names: str) -> None:

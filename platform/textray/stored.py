@@ -14,6 +14,7 @@ from textray.places import Place
 
 STARTED = "_STARTED"  # marks a folder whose job is running, or did not finish
 DRAFT = r"\.[0-9a-f]{32}\.draft"
+MAX_HEADER = 100_000_000  # bytes; safetensors' own limit
 
 
 def draft_name() -> str:
@@ -81,6 +82,13 @@ def parse_document(text: str | bytes, path: Place, newest: int) -> dict[str, Any
         "Upgrade textray.",
     )
     return content
+
+
+def read_metadata(path: Place) -> dict[str, str]:
+    """A safetensors file's, without its tensors. The library can do that only on a disk."""
+    with path.open("rb") as stream:
+        size = min(int.from_bytes(stream.read(8), "little"), MAX_HEADER)
+        return json.loads(stream.read(size))["__metadata__"]
 
 
 def is_document(path: Place) -> bool:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from samples import fields
 from textray.models import charcnn, vdcnn
 from textray.text.alphabets import BYTES, CONNEAU, CREPE
-from textray.text.encoder import Encoder
+from textray.text.characters import Characters
 from textray.text.normalise import join
 
 ENGLISH = ["The café was fine, I thought: “well worth” the ten dollars that it cost us."] + [
@@ -65,7 +65,7 @@ def test_the_same_text_typed_in_other_ways_gives_the_same_fields():
 )
 def test_quantizing_equals_a_loop_over_rows(rows, alphabet, length, backward):
     texts = fields(*zip(*rows, strict=True)).slice(1)  # an offset, as in a sliced Arrow batch
-    ids = Encoder(alphabet, length, backward)(texts)
+    ids = Characters(alphabet=alphabet, length=length, backward=backward)(texts)
     table = {ord(symbol): i + 1 for i, symbol in enumerate(alphabet.symbols)}
     for i, parts in enumerate(texts.to_pylist()):
         assert all(unicodedata.is_normalized("NFKC", part) for part in parts)

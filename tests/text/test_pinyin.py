@@ -6,9 +6,9 @@ import pytest
 from samples import fields
 from textray import TextrayError
 from textray.text import alphabets
-from textray.text.encoder import Encoder
+from textray.text.characters import Characters
 
-ENCODER = Encoder(alphabets.CONNEAU, 64, pinyin=True)
+ENCODER = Characters(alphabet=alphabets.CONNEAU, length=64, pinyin=True)
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,13 @@ import safetensors.torch
 import torch
 
 import group
-from samples import TINY, config, id_shard, reviews, seasoned
+from samples import TINY, config, id_shard, reviews, seasoned, slim
 from textray import TextrayError
 from textray.corpus.ids import Examples
 from textray.inference import network
 from textray.inference.config import WEIGHTS, StoredModel
+from textray.models import FAMILIES
+from textray.models.base import Pace
 from textray.settings import Recipe
 from textray.training import checkpoint, loop
 from textray.training.checkpoint import STATE, Progress
@@ -24,7 +26,7 @@ EPOCH = 4  # steps
 @pytest.fixture
 def task(tmp_path):
     def task(name, family="vdcnn", recipe="default", validation=(1, 1)):
-        model, rows = config(family, **TINY), reviews(101)
+        model, rows = slim(family), reviews(101)
         train = [
             id_shard(tmp_path / f"{family}{i}", rows[i:j], model) for i, j in [(0, 2), (2, 101)]
         ]
@@ -32,7 +34,9 @@ def task(tmp_path):
             id_shard(tmp_path / f"{family}-{i}-{size}", reviews(size, seed=i + 1), model)
             for i, size in enumerate(validation)
         ]
-        schedule = Schedule.of(Recipe(recipe, epochs=2, epoch_steps=EPOCH, batch_size=26), 101)
+        schedule = Schedule.of(
+            Recipe(recipe, epochs=2, epoch_steps=EPOCH, batch_size=26), 101, Pace()
+        )
         return Task(model, schedule, np.ones(3), train, held, tmp_path / name)
 
     return task
@@ -43,8 +47,10 @@ def ending(task):
     return Progress.read(task.checkpoint), tensors, (task.checkpoint / WEIGHTS).read_bytes()
 
 
-@pytest.mark.parametrize("recipe", ["default", "paper"])
-@pytest.mark.parametrize("family", ["charcnn", "vdcnn"])
+@pytest.mark.parametrize(
+    ("family", "recipe"),
+    [*((f, "default") for f in FAMILIES), ("charcnn", "paper"), ("vdcnn", "paper")],
+)
 def test_a_run_that_crashes_after_every_step_is_the_unbroken_run(task, family, recipe):
     unbroken, broken = (task(name, family, recipe) for name in ("unbroken", "broken"))
     batches = group.fit_until(unbroken, None)
@@ -66,7 +72,10 @@ def test_a_pause_validates_and_changes_no_weight(task):
 def test_three_workers_resume_exactly_and_validate_as_one_does(task, tmp_path, monkeypatch):
     """Two validation rows leave a worker with none, and 101 rows give uneven shares."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    pairs = [(task(f"{f}-unbroken", f), task(f"{f}-broken", f)) for f in ("charcnn", "vdcnn")]
+    pairs = [
+        (task(f"{f}-unbroken", f), task(f"{f}-broken", f))
+        for f in ("charcnn", "vdcnn", "ngram", "han")
+    ]
     plan = [(unbroken, None) for unbroken, _ in pairs]
     plan += [(broken, step) for _, broken in pairs for step in (2, EPOCH, None)]
     uneven, moved = task("uneven", validation=(100, 1)), task("moved")
@@ -79,7 +88,7 @@ def test_three_workers_resume_exactly_and_validate_as_one_does(task, tmp_path, m
     alone, best = group.fit_until(task("alone"), None), Progress.read(uneven.checkpoint).best
     assert group.fit_until(moved, None).items() >= {(s, alone[s]) for s in range(3, 2 * EPOCH)}
     base = StoredModel.read(uneven.checkpoint)
-    learner = loop._learner(replace(uneven, base=base), torch.device("cpu"))
+    learner = loop._learner(replace(uneven, base=base), torch.device("cpu"), resuming=False)
     rows = Examples.concatenate([shard.load() for shard in uneven.validation])
     measured, _ = loop._validate(uneven, learner, rows)
     assert (measured.rows, measured.confusion) == (101, best.metrics.confusion)

@@ -8,6 +8,7 @@ import torch
 from samples import TINY, config, examples, fields, id_shard, reviews, seasoned
 from textray.inference.classifier import Classifier
 from textray.inference.config import StoredModel, is_model
+from textray.models.base import Pace
 from textray.settings import Recipe
 from textray.training.learner import Learner
 from textray.training.loop import Task, Validated, fit
@@ -28,7 +29,7 @@ def train(tmp_path):
         shutil.rmtree(tmp_path / "model", ignore_errors=True)
         task = Task(
             model,
-            Schedule.of(Recipe(**recipe), len(rows), model.shape["width"]),
+            Schedule.of(Recipe(**recipe), len(rows), Pace.at_width(model.shape["width"])),
             np.array(weights, float),
             [id_shard(tmp_path / "train", rows, model)],
             [id_shard(tmp_path / f"v{i}", validation[i::2], model) for i in range(2)],
@@ -94,7 +95,7 @@ def test_class_weights_move_the_decision(train):
 
 def test_an_overflow_in_one_gradient_spoils_no_weight():
     net = seasoned(config("charcnn", **TINY))
-    learner = Learner("charcnn", net, Schedule.of(Recipe(), 8), np.ones(3), torch.float16)
+    learner = Learner("charcnn", net, Schedule.of(Recipe(), 8, Pace()), np.ones(3), torch.float16)
     net.convs[2].weight.register_hook(lambda gradient: gradient * math.nan)
     learner.step(examples(reviews(8), config("charcnn")), 0)
     assert all(weight.isfinite().all() for weight in net.parameters())
@@ -112,7 +113,10 @@ def test_the_same_seed_gives_the_same_model(train, tmp_path):
 @pytest.mark.parametrize("family", ["charcnn", "vdcnn"])
 def test_mixed_precision_lowers_the_loss(family, half):
     model = config(family, **TINY)
-    batch, schedule = examples(reviews(8), model), Schedule.of(Recipe(epochs=40), 8, **TINY)
+    batch, schedule = (
+        examples(reviews(8), model),
+        Schedule.of(Recipe(epochs=40), 8, Pace.at_width(**TINY)),
+    )
     learner = Learner(family, seasoned(model), schedule, np.ones(3), half)
     losses = [learner.step(batch, step).item() for step in range(40)]
     assert np.mean(losses[-5:]) < 0.7 * np.mean(losses[:5])

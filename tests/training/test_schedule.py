@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 from textray import TextrayError
+from textray.models.base import Pace
 from textray.settings import Recipe
 from textray.training.schedule import Schedule, class_weights
 
 
 def test_the_papers_rate_halves_every_15000_steps_ten_times():
-    schedule = Schedule.of(Recipe(recipe="paper", epochs=40), rows=120_000)
+    schedule = Schedule.of(Recipe(recipe="paper", epochs=40), 120_000, Pace())
     assert (schedule.batch_size, schedule.epoch_steps) == (128, 5000)
     steps = 0, 14_999, 15_000, 150_000, 199_999
     assert [schedule.rate(step) for step in steps] == [0.01, 0.01, 0.005, 0.01 / 1024, 0.01 / 1024]
@@ -15,7 +16,7 @@ def test_the_papers_rate_halves_every_15000_steps_ten_times():
 
 @pytest.mark.parametrize("rows", [1, 700, 46_000])
 def test_the_default_rate_reaches_its_peak_and_is_never_zero(rows):
-    schedule = Schedule.of(Recipe(lr=0.5, epochs=1), rows)
+    schedule = Schedule.of(Recipe(lr=0.5, epochs=1), rows, Pace())
     rates = [schedule.rate(step) for step in range(schedule.steps)]
     assert max(rates) == 0.5
     assert min(rates) > 0
@@ -23,7 +24,7 @@ def test_the_default_rate_reaches_its_peak_and_is_never_zero(rows):
 
 @pytest.mark.parametrize(("rows", "looks"), [(46_000, 1), (34_000_000, 69)])
 def test_a_long_epoch_is_validated_inside_and_at_its_end(rows, looks):
-    schedule = Schedule.of(Recipe(), rows)
+    schedule = Schedule.of(Recipe(), rows, Pace())
     steps = [step for step in range(1, schedule.epoch_steps + 1) if schedule.validates_after(step)]
     assert (len(steps), steps[-1]) == (looks, schedule.epoch_steps)
 

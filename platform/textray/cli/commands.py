@@ -249,6 +249,50 @@ def _standard_input() -> list[str]:
 
 
 @app.command()
+def embed(
+    context: Context,
+    data: flags.Data,
+    out: Annotated[
+        str, Option(metavar="FILE", help="word2vec's text format, or with .bin its binary one.")
+    ],
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="cbow, the default, skipgram or skipthought.")
+    ] = None,
+    phrases: Annotated[bool, Option("--phrases", help="Join pairs such as new_york.")] = False,
+    epochs: flags.Epochs = None,
+    overwrite: flags.Overwrite = False,
+    near: flags.Near = None,
+    analogies: flags.Analogies = None,
+    wordsim: flags.Wordsim = None,
+    set: flags.Set = None,
+    text: flags.Text = None,
+    label: flags.Label = None,
+    encoding: flags.Encoding = None,
+    device: flags.Device = None,
+    json: flags.Json = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Train word vectors, or a sentence encoder for doccnn. The texts need no labels."""
+    _execute("embed", context.params)
+
+
+@app.command()
+def probe(
+    context: Context,
+    vectors: Annotated[
+        str, Argument(metavar="FILE", help="Vectors from embed, word2vec or GloVe.")
+    ],
+    near: flags.Near = None,
+    analogies: flags.Analogies = None,
+    wordsim: flags.Wordsim = None,
+    json: flags.Json = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Show the nearest words in a file of vectors, and score it on analogies or WordSim."""
+    _execute("probe", context.params)
+
+
+@app.command()
 def run(
     job: flags.Job,
     set: flags.Set = None,

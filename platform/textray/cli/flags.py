@@ -25,7 +25,14 @@ Precision = Annotated[
     str | None, Option(metavar="fp32|bf16", help="fp32 by default.", rich_help_panel=HARDWARE)
 ]
 
-Family = Annotated[str | None, Option(metavar="FAMILY", help="vdcnn, the default, or charcnn.")]
+Family = Annotated[
+    str | None,
+    Option(
+        metavar="FAMILY",
+        help="vdcnn, the default; charcnn, crnn; ngram, bow, tfidf, centroids; "
+        "kimcnn, dcnn, lstm; han, doccnn.",
+    ),
+]
 Name = Annotated[str | None, Option(help="Its name in MLflow. By default, the file's.")]
 Epochs = Annotated[int | None, Option(help="By default, to suit the corpus's size.")]
 Seed = Annotated[
@@ -35,6 +42,14 @@ From = Annotated[
     str | None, Option("--from", metavar="MODEL", help="Start from this model's weights.")
 ]
 Fresh = Annotated[bool, Option("--fresh", help="Do not resume an unfinished run.")]
+
+Near = Annotated[
+    list[str] | None, Option(metavar="WORD", help="Show its nearest words. Repeatable.")
+]
+Analogies = Annotated[str | None, Option(metavar="FILE", help="Lines of four words, to score on.")]
+Wordsim = Annotated[
+    str | None, Option(metavar="FILE", help="Pairs of words with a similarity, to score on.")
+]
 
 Text = Annotated[
     list[str] | None,

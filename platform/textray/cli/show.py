@@ -16,11 +16,13 @@ from textray.console import counted, duration, printable
 if TYPE_CHECKING:
     from textray.corpus.prepared import Manifest
     from textray.inference.classifier import Prediction
+    from textray.pipelines.embed import Embedded
     from textray.pipelines.score import Scores
     from textray.pipelines.train import Training
     from textray.pipelines.tune import Tuning
     from textray.tracking.registry import Version
     from textray.training.metrics import Metrics
+    from textray.vectors.probes import Findings
 
 MOST_CLASSES = 30
 
@@ -41,6 +43,10 @@ def result(command: str, value: Any, options: Mapping[str, Any], as_json: bool) 
         tuning(value)
     elif command == "score":
         scores(value)
+    elif command == "embed":
+        embedded(value)
+    elif command == "probe":
+        findings(value)
     else:
         metrics("Evaluation", value)
 
@@ -120,6 +126,34 @@ def scores(scored: Scores) -> None:
         line(f"Rows with an error in place of a prediction: {counted(scored.rejected)}")
     if scored.star_titles:
         line(f'Automatic titles such as "Five Stars", blanked: {scored.star_titles:,}')
+
+
+def embedded(made: Embedded) -> None:
+    findings(made)
+    phrases = f", {made.phrases:,} of them phrases," * bool(made.phrases)
+    line(
+        f"Wrote {made.words:,} words{phrases} in {made.dimensions} dimensions to {made.out}, "
+        f"after {duration(made.seconds)}."
+    )
+    use = "doccnn --set sentences" if made.method == "skipthought" else "kimcnn --set vectors"
+    line(f"Next: textray train DATA --model {use}={shlex.quote(made.out)}")
+
+
+def findings(found: Findings) -> None:
+    rows = [
+        (word, "(it has no vector)" if near is None else " ".join(near))
+        for word, near in found.neighbours.items()
+    ]
+    table(["word", "~nearest"], rows, most=len(rows))
+    for title, form, score in (
+        ("Analogies: accuracy", ".1%", found.analogies),
+        ("WordSim: Spearman's correlation", ".3f", found.wordsim),
+    ):
+        if score:
+            value = "unknown" if score.value is None else format(score.value, form)
+            line(
+                f"{title} {value}, on the {score.answered:,} of {score.asked:,} whose words it has."
+            )
 
 
 def predictions(texts: Iterable[str], predicted: Iterable[Prediction]) -> None:

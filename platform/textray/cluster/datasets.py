@@ -44,6 +44,15 @@ def map_items(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     return without_failures(_results(_map_here(_dataset(items), work)))
 
 
+def map_in_order(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    early, due = {}, 0
+    for number, result in map_items(lambda item: (item[0], work(item[1])), [*enumerate(items)]):
+        early[number] = result
+        while due in early:
+            yield early.pop(due)
+            due += 1
+
+
 def map_chunks(work: Callable[[Chunk], R], files: Sequence[Remainder]) -> Iterator[R]:
     return without_failures(_results(_map_here(_chunks(files, _cores()), work)))
 

@@ -12,10 +12,9 @@ from textray.corpus.prepared import read_shard
 from textray.places import Place
 from textray.stored import atomically
 from textray.text.encoder import Encoder
+from textray.text.normalise import slices
 from textray.text.ragged import Ragged
 from textray.text.thesaurus import Thesaurus
-
-ENCODE_ROWS = 4096  # the encoder's work space is 8 bytes and more for each character
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class IdShard:
 
 def quantize(shard: Place, encoder: Encoder, classes: Sequence[str], folder: Place) -> IdShard:
     records = read_shard(shard)
-    ids = Ragged.concatenate([encoder(texts) for texts in _slices(records["fields"])])
+    ids = Ragged.concatenate([encoder(texts) for texts in slices(records["fields"])])
     labels = pc.index_in(records["label"], pa.array(classes)).to_numpy()
     written = IdShard.write(folder / f"{shard.stem}.arrow", Examples(ids, labels), len(classes))
     return replace(written, texts=shard)
@@ -82,10 +81,6 @@ class Augmenter:
     def load(self, shard: IdShard, rng: np.random.Generator) -> Examples:
         """The shard's rows, quantized anew with some of their words swapped."""
         assert shard.texts
-        slices = _slices(read_shard(shard.texts)["fields"])
-        ids = [self.encoder(self.thesaurus.vary(texts, rng)) for texts in slices]
+        batches = slices(read_shard(shard.texts)["fields"])
+        ids = [self.encoder(self.thesaurus.vary(texts, rng)) for texts in batches]
         return replace(shard.load(), ids=Ragged.concatenate(ids))
-
-
-def _slices(fields: pa.LargeListArray) -> list[pa.LargeListArray]:
-    return [fields.slice(i, ENCODE_ROWS) for i in range(0, len(fields), ENCODE_ROWS)]

@@ -18,6 +18,8 @@ from textray.corpus.sources import Source
 from textray.errors import require
 from textray.places import Place
 from textray.stored import atomically, read_document, write_document
+from textray.text import normalise
+from textray.text.normalise import slices
 
 FORMAT_VERSION = 2
 REJECTS = "rejects.parquet"
@@ -99,6 +101,16 @@ class Prepared:
             if sum(map(len, texts)) < rows:
                 texts.append(read_shard(path)["fields"])
         return pa.concat_arrays(texts)[:rows]
+
+    def first_characters(self, most: int) -> list[pa.LargeListArray]:
+        """The first training texts that come to so many, in batches."""
+        batches = []
+        for path in self.shards("train"):
+            if most > 0:
+                ends = normalise.lengths(fields := read_shard(path)["fields"]).cumsum()
+                batches += slices(fields[: ends.searchsorted(most) + 1])
+                most -= ends[-1]
+        return batches
 
     def part(self, rows: int, folder: Place) -> Self:
         """So many training rows, and no more for validation, as a corpus with no test split."""

@@ -13,7 +13,7 @@ from textray.corpus.chunks import Chunk
 from textray.corpus.formats.table import EXCERPT
 from textray.settings import Quantizing
 from textray.text import alphabets, normalise
-from textray.text.encoder import Encoder
+from textray.text.characters import Characters
 
 CUTS = (128, 256, 512, 1014)
 EXAMPLES = 3  # of each reason
@@ -89,8 +89,10 @@ class Surveyor:
         distinct, conflicts = self._distinct(list(classes)) if len(lengths) else (0, 0)
         cuts = sorted({*CUTS, self.quantizing.length or CUTS[0]})
         bins = np.bincount(np.ceil(np.log2(lengths.clip(min=16))).astype(int))
-        encoder = Encoder(
-            alphabets.CONNEAU, cuts[-1] + 1, pinyin=self.quantizing.encoder == "pinyin"
+        encoder = Characters(
+            alphabet=alphabets.CONNEAU,
+            length=cuts[-1] + 1,
+            pinyin=self.quantizing.encoder == "pinyin",
         )
         coverage, uncovered, needed = 1.0, "", lengths
         if self._sample:

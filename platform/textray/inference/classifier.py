@@ -10,9 +10,7 @@ from textray.inference import devices, network
 from textray.inference.config import StoredModel
 from textray.inference.engine import Engine
 from textray.settings import Device, Precision
-from textray.text.normalise import missing_text, normalise
-
-ENCODE_ROWS = 8192
+from textray.text.normalise import missing_text, normalise, slices
 
 
 @dataclass(frozen=True)
@@ -66,6 +64,5 @@ class Classifier:
         )
 
     def probabilities(self, fields: pa.LargeListArray) -> np.ndarray:
-        slices = (fields.slice(i, ENCODE_ROWS) for i in range(0, len(fields), ENCODE_ROWS))
-        parts = [self.engine.probabilities(self.config.encoder(texts)) for texts in slices]
+        parts = [self.engine.probabilities(self.config.encoder(texts)) for texts in slices(fields)]
         return np.concatenate([np.empty((0, len(self.labels)), np.float32), *parts])

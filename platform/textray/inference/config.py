@@ -7,11 +7,17 @@ from typing import Any, Self
 from textray.corpus.origin import Origin
 from textray.places import Place
 from textray.stored import parse_document, write_document, write_file
+from textray.text.alphabets import Alphabet
+from textray.text.characters import Characters
 from textray.text.encoder import Encoder
+from textray.text.pieces import Pieces
+from textray.text.spelling import Spelling
+from textray.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+ENCODERS = {encoder.kind: encoder for encoder in (Characters, Vocabulary, Spelling, Pieces)}
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class ModelConfig:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        encoder, origin = Encoder.from_json(content["encoder"]), Origin.from_json(content["origin"])
+        encoder, origin = read_encoder(content["encoder"]), Origin.from_json(content["origin"])
         return cls(**{**content, "encoder": encoder, "origin": origin})
 
 
@@ -45,6 +51,12 @@ class StoredModel:
     def write(self, folder: Place) -> None:
         write_file(folder / WEIGHTS, self.weights)
         write_document(folder / CONFIG, FORMAT_VERSION, asdict(self.config))
+
+
+def read_encoder(content: dict[str, Any]) -> Encoder:
+    if "alphabet" in content:
+        content = {**content, "alphabet": Alphabet(**content["alphabet"])}
+    return ENCODERS[content.get("kind", Characters.kind)](**content)
 
 
 def is_model(folder: Place) -> bool:

@@ -1,7 +1,7 @@
 """Between a stored model and a torch module."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import safetensors.torch
 import torch
@@ -9,12 +9,12 @@ from torch import nn
 
 from textray import models
 from textray.inference.config import ModelConfig, StoredModel
+from textray.models.base import Network
 
 
-def build(config: ModelConfig) -> Any:
-    family, encoder = models.family(config.family), config.encoder
-    shape = family.shape(**config.shape)
-    return family.plain(shape, encoder.alphabet.size, encoder.length, len(config.labels))
+def build(config: ModelConfig) -> Network:
+    family = models.family(config.family)
+    return family.plain(family.shape(**config.shape), config.encoder, len(config.labels))
 
 
 def count_parameters(config: ModelConfig) -> int:
@@ -34,14 +34,15 @@ def restore(model: StoredModel) -> nn.Module:
     return network.eval()
 
 
-def inherit(network: Any, labels: Sequence[str], base: StoredModel) -> None:
-    """Take over a trained model's weights. A class that it lacks keeps its random ones."""
-    trained: Any = restore(base)
+def inherit(network: nn.Module, labels: Sequence[str], base: StoredModel) -> None:
+    """Take over a trained model's weights. A class that it lacks keeps its initial ones."""
+    with torch.device("meta"):  # where one more class changes a shape, the classes lie
+        probe = build(replace(base.config, labels=[*base.config.labels, ""])).state_dict()
     known = [i for i, label in enumerate(labels) if label in base.config.labels]
     theirs = [base.config.labels.index(labels[i]) for i in known]
-    for ours, last in zip(
-        network.head[-1].parameters(), trained.head[-1].parameters(), strict=True
-    ):
-        ours.data[known] = last.data[theirs]
-    trained.head[-1] = network.head[-1]
-    network.load_state_dict(trained.state_dict())
+    trained = safetensors.torch.load(base.weights)
+    for name, ours in network.state_dict().items():
+        if axes := [i for i, n in enumerate(probe[name].shape) if n != trained[name].shape[i]]:
+            ours.movedim(axes, [0])[known] = trained[name].movedim(axes, [0])[theirs]
+        else:
+            ours.copy_(trained[name])

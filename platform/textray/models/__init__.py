@@ -7,31 +7,71 @@ from typing import Any
 from torch import nn
 
 from textray.errors import require, suggest
-from textray.models import charcnn, vdcnn
+from textray.models import (
+    bow,
+    centroids,
+    charcnn,
+    crnn,
+    dcnn,
+    doccnn,
+    han,
+    kimcnn,
+    lstm,
+    ngram,
+    tfidf,
+    vdcnn,
+)
+from textray.models.base import Network
 from textray.models.charcnn_fast import FastCharCNN
 from textray.models.vdcnn_fast import FastVDCNN
+from textray.text.characters import Characters
 from textray.text.encoder import Encoder
+from textray.text.spelling import Spelling
+from textray.text.vocabulary import Vocabulary
+
+TERMS, WORDS, DOCUMENTS = Vocabulary(), Vocabulary(length=1024), Vocabulary(length=4096)
 
 
 @dataclass(frozen=True)
 class Family:
     shape: type  # the record of its own settings
-    plain: Callable[[Any, int, int, int], Any]  # shape, symbols, length, classes -> network
-    fast: Callable[[Any], nn.Module]  # wraps the plain network, and takes ragged ids
-    encoder: Encoder  # the paper's
-    lengths: range  # from which to fit one to a corpus
+    plain: Callable[[Any, Any, int], Network]  # from a shape, an encoder and the classes
     space: dict[str, list[Any]]  # what `tune` searches unasked
+    encoder: Encoder  # before it is fitted to a corpus; of a character network, the paper's
+    lengths: range | None = None  # from which to fit one, for a network of fixed length
+    fast: Callable[[Any], nn.Module] = lambda network: network  # to take ragged ids
+    paper_recipe: bool = False
 
     @property
     def settings(self) -> set[str]:
-        return {field.name for field in fields(self.shape)}
+        """Those that not every family has."""
+        own = {field.name for field in fields(self.shape)}
+        return own | {"encoder"} if isinstance(self.encoder, Characters) else own
 
 
 FAMILIES = {
-    "charcnn": Family(
-        charcnn.Shape, charcnn.CharCNN, FastCharCNN, charcnn.ENCODER, charcnn.LENGTHS, charcnn.SPACE
+    "vdcnn": Family(
+        vdcnn.Shape, vdcnn.VDCNN, vdcnn.SPACE, vdcnn.ENCODER, vdcnn.LENGTHS, FastVDCNN, True
     ),
-    "vdcnn": Family(vdcnn.Shape, vdcnn.VDCNN, FastVDCNN, vdcnn.ENCODER, vdcnn.LENGTHS, vdcnn.SPACE),
+    "charcnn": Family(
+        charcnn.Shape,
+        charcnn.CharCNN,
+        charcnn.SPACE,
+        charcnn.ENCODER,
+        charcnn.LENGTHS,
+        FastCharCNN,
+        True,
+    ),
+    "crnn": Family(crnn.Shape, crnn.CRNN, crnn.SPACE, crnn.ENCODER),
+    "ngram": Family(ngram.Shape, ngram.NGram, ngram.SPACE, Spelling()),
+    "bow": Family(bow.Shape, bow.BagOfWords, bow.SPACE, TERMS),
+    "tfidf": Family(tfidf.Shape, tfidf.TfIdf, tfidf.SPACE, TERMS),
+    "centroids": Family(centroids.Shape, centroids.Centroids, centroids.SPACE, TERMS),
+    "kimcnn": Family(kimcnn.Shape, kimcnn.KimCNN, kimcnn.SPACE, WORDS),
+    "dcnn": Family(dcnn.Shape, dcnn.DCNN, dcnn.SPACE, WORDS),
+    "lstm": Family(lstm.Shape, lstm.LSTM, lstm.SPACE, WORDS),
+    "han": Family(han.Shape, han.HAN, han.SPACE, DOCUMENTS),
+    "doccnn": Family(doccnn.Shape, doccnn.DocCNN, doccnn.SPACE, DOCUMENTS),
 }
 
 

@@ -7,10 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from textray.errors import require
+from textray.models import base
+from textray.models.base import within
 from textray.text.alphabets import CREPE
+from textray.text.characters import Characters
 from textray.text.encoder import Encoder
 
-ENCODER = Encoder(CREPE, length=1014, backward=True)
+ENCODER = Characters(alphabet=CREPE, length=1014, backward=True)
 LENGTHS = range(123, 1014 + 1, 27)  # those of which pooling drops nothing
 SPACE: dict[str, list[Any]] = {"size": ["small", "large"], "dropout": [0.1, 0.3, 0.5]}
 
@@ -20,29 +23,33 @@ SIZES = {"small": (256, 1024, 0.05), "large": (1024, 2048, 0.02)}  # maps, hidde
 
 
 @dataclass(frozen=True)
-class Shape:
+class Shape(base.Shape):
     size: Literal["small", "large"] = "small"
-    width: float = 1.0
+    width: float = within(0.01, 8, 1.0)
     dropout: float = 0.5
 
     def __post_init__(self) -> None:
-        require(0.01 <= self.width <= 8, "width is a multiple of the paper's: use 0.01 to 8.")
         require(0 <= self.dropout < 1, "dropout must be at least 0 and below 1.")
+        super().__post_init__()
+
+    @property
+    def pace(self) -> base.Pace:
+        return base.Pace.at_width(self.width)
 
 
-class CharCNN(nn.Module):
-    def __init__(self, shape: Shape, symbols: int, length: int, classes: int) -> None:
+class CharCNN(base.CharacterNetwork):
+    def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
         super().__init__()
         maps, hidden, self.paper_std = SIZES[shape.size]
         maps, hidden = round(maps * shape.width), round(hidden * shape.width)
-        self.symbols, self.length = symbols, length
+        self.symbols, self.length = encoder.size, encoder.length
 
-        inputs = (symbols - 1, *[maps] * 5)
+        inputs = (self.symbols - 1, *[maps] * 5)
         self.convs = nn.ModuleList(
             nn.Conv1d(channels, maps, kernel)
             for channels, kernel in zip(inputs, KERNELS, strict=True)
         )
-        self.dense = nn.Linear((length - 96) // 27 * maps, hidden)
+        self.dense = nn.Linear((self.length - 96) // 27 * maps, hidden)
         self.head = nn.Sequential(
             nn.ReLU(),
             nn.Dropout(shape.dropout),
@@ -64,7 +71,6 @@ class CharCNN(nn.Module):
 
     @property
     def table(self) -> Tensor:
-        """The weights that characters select."""
         return self.get_parameter("convs.0.weight")
 
     def initialise(self, paper: bool) -> None:

@@ -32,3 +32,16 @@ def _by_elimination(x: Tensor, k: int) -> Tensor:
             found[i], position = other.minimum(position), other.maximum(position)
         found.append(position)
     return torch.stack(found, dim=-1).long()
+
+
+def kmax_within(x: Tensor, lengths: Tensor, k: int | Tensor) -> Tensor:
+    """Of each row's first `lengths` positions, with a `k` for all or for each. Zeros follow."""
+    most = k if isinstance(k, int) else int(k.max())
+    x = F.pad(x, (0, max(most - x.shape[-1], 0)))
+    time = torch.arange(x.shape[-1], device=x.device)
+    x = x.masked_fill(time >= lengths[:, None, None], torch.finfo(x.dtype).min)
+    spare = time[:most] >= lengths.clamp(max=k)[:, None, None]
+    if isinstance(k, int):
+        return kmax(x, k).masked_fill(spare, 0)
+    best = x.detach().argsort(dim=-1, descending=True, stable=True)[..., :most]
+    return x.gather(-1, best.masked_fill(spare, len(time) - 1).sort().values).masked_fill(spare, 0)

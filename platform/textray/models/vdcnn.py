@@ -8,11 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from textray.errors import require
+from textray.models import base
+from textray.models.base import within
 from textray.models.kmax import kmax
 from textray.text.alphabets import CONNEAU
+from textray.text.characters import Characters
 from textray.text.encoder import Encoder
 
-ENCODER = Encoder(CONNEAU, length=1024)
+ENCODER = Characters(alphabet=CONNEAU, length=1024)
 LENGTHS = range(64, 1024 + 1, 8)  # three halvings must leave K frames
 SPACE: dict[str, list[Any]] = {"depth": [9, 17, 29], "pooling": ["max", "kmax", "conv"]}
 
@@ -24,15 +27,19 @@ HIDDEN = 2048
 
 
 @dataclass(frozen=True)
-class Shape:
+class Shape(base.Shape):
     depth: int = 9
     pooling: Literal["max", "kmax", "conv"] = "max"
     shortcuts: bool = False
-    width: float = 1.0
+    width: float = within(0.01, 8, 1.0)
 
     def __post_init__(self) -> None:
         require(self.depth in BLOCKS, "depth must be 9, 17, 29 or 49.")
-        require(0.01 <= self.width <= 8, "width is a multiple of the paper's: use 0.01 to 8.")
+        super().__post_init__()
+
+    @property
+    def pace(self) -> base.Pace:
+        return base.Pace.at_width(self.width)
 
 
 class ConvNorm(nn.Module):
@@ -76,14 +83,14 @@ class KMaxHalf(nn.Module):
         return kmax(x, (x.shape[-1] + 1) // 2)
 
 
-class VDCNN(nn.Module):
-    def __init__(self, shape: Shape, symbols: int, length: int, classes: int) -> None:
+class VDCNN(base.CharacterNetwork):
+    def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
         super().__init__()
         levels = [round(maps * shape.width) for maps in MAPS]
         hidden = round(HIDDEN * shape.width)
-        self.length = length
+        self.length = encoder.length
 
-        self.embedding = nn.Embedding(symbols, EMBEDDING)
+        self.embedding = nn.Embedding(encoder.size, EMBEDDING)
         self.stem = nn.Conv1d(EMBEDDING, inputs := levels[0], 3, padding=1)
         self.body = nn.Sequential()
         for level, (maps, blocks) in enumerate(zip(levels, BLOCKS[shape.depth], strict=True)):
@@ -111,7 +118,6 @@ class VDCNN(nn.Module):
 
     @property
     def table(self) -> Tensor:
-        """The weights that characters select."""
         return self.embedding.weight
 
     def initialise(self, paper: bool) -> None:

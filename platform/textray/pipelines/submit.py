@@ -17,9 +17,11 @@ from textray.cluster.visibility import SHARE
 from textray.corpus import hub
 from textray.errors import require
 from textray.pipelines import models
+from textray.settings import FILE_SETTINGS
 
 PACKAGE = Path(__file__).parents[1]
-READ, WRITTEN, MODELS = ("data", "test", "thesaurus"), ("out", "storage"), ("model", "from_")
+READ = ("data", "test", "analogies", "wordsim", *FILE_SETTINGS)
+WRITTEN, MODELS = ("out", "storage"), ("model", "from_")
 
 # Runs on the head. Its last line lists the arguments that name nothing there.
 FIND_MISSING = (
@@ -68,7 +70,8 @@ def _for_cluster(command: str, key: str, value: Any, needed: dict[str, str]) -> 
     if places.is_uri(value):
         places.check_uri(value)
         return value
-    if key in READ and value in hub.CORPORA and not Path(value).exists():
+    on_the_hub = value in hub.CORPORA or (key == "sentences" and value[0] not in "/~.")
+    if key in READ and on_the_hub and not Path(value).exists():
         return value
 
     # `~` is the cluster's, unless it names something here.

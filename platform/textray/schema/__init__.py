@@ -6,10 +6,12 @@ from typing import Any, TypeVar, cast
 from textray import places
 from textray.errors import require, suggest
 from textray.jobs import (
+    EmbedJob,
     EvaluateJob,
     InspectJob,
     PredictJob,
     PrepareJob,
+    ProbeJob,
     ScoreJob,
     TrainJob,
     TuneJob,
@@ -29,6 +31,8 @@ JOBS: dict[str, type] = {
     "evaluate": EvaluateJob,
     "score": ScoreJob,
     "predict": PredictJob,
+    "embed": EmbedJob,
+    "probe": ProbeJob,
 }
 
 

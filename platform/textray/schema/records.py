@@ -15,8 +15,6 @@ from textray.jobs import TrainJob
 
 J = TypeVar("J")
 
-MAX_LENGTH = 16_384
-
 
 def parse(kind: type[J], options: Mapping[str, Any]) -> J:
     sections, known = _sections(kind), keys(kind)
@@ -49,16 +47,20 @@ def _sections(kind: type) -> dict[str, Any]:
 
 def _shape(options: Mapping[str, Any]) -> type:
     from textray import models  # only training needs torch here
+    from textray.text.encoder import MAX_LENGTH
 
     name = str(options.get("model", TrainJob.model))
     family = models.family(name)
-    for other, rival in models.FAMILIES.items():
-        for key in rival.settings & options.keys() - family.settings:
-            raise TextrayError(f"{key} is a setting of {other}, not {name}. Use --model {other}.")
+    for key in options.keys() - family.settings:
+        if others := [other for other, rival in models.FAMILIES.items() if key in rival.settings]:
+            raise TextrayError(
+                f"{key} is a setting of {', '.join(others)}, not {name}. Use --model {others[0]}."
+            )
     if "length" in options:
+        shortest = family.lengths[0] if family.lengths else 1
         require(
-            family.lengths[0] <= _value("length", int, options["length"]) <= MAX_LENGTH,
-            f"length must be from {family.lengths[0]} to {MAX_LENGTH:,} for {name}.",
+            shortest <= _value("length", int, options["length"]) <= MAX_LENGTH,
+            f"length must be from {shortest} to {MAX_LENGTH:,} for {name}.",
         )
     return family.shape
 

@@ -89,6 +89,9 @@ def _axis(key: str, values: list[Any], fixed: Options) -> list[Any] | Range:
         listed = list(map(typed, values))
         return [value for i, value in enumerate(listed) if value not in listed[:i]]
 
+    require(
+        key not in spaces.LEXICAL, f"Each value of {key} needs its own vocabulary. Give a list."
+    )
     require(len(values) == 1, f"{key} takes a list or one range, not both.")
     low, high = (typed(end.strip()) for end in ranges[0].split("..", 1))
     require(low < high, f"The range of {key} must rise: LOW..HIGH.")

@@ -9,19 +9,22 @@ from typing import Any
 from textray import models
 from textray.errors import require
 from textray.jobs import Range, Space, TrainJob, TuneJob
-from textray.settings import MAX_TRIALS, Quantizing, Recipe
+from textray.settings import MAX_TRIALS, Recipe
 
 Params = dict[str, Any]
 
 MAX_POINTS = 100_000
 RANGE_TRIALS = 20  # with neither --trials nor --budget
 
-_EVERY_FAMILYS = {field.name for section in (Quantizing, Recipe) for field in fields(section)}
+# What a word model's vocabulary and vectors depend on. They are made before the first trial.
+LEXICAL = ("vocabulary", "min_count", "ngrams", "dimensions", "vectors", "sentences", "channels")
+
+_EVERY_FAMILYS = {"model", "length", *(field.name for field in fields(Recipe))}
 
 
 def applies(key: str, family: str) -> bool:
     """`depth` means nothing to a char-CNN, so it adds no trials of one."""
-    return key in _EVERY_FAMILYS | models.family(family).settings | {"model"}
+    return key in _EVERY_FAMILYS | models.family(family).settings
 
 
 def of_family(space: Space, family: str) -> Space:

@@ -14,6 +14,7 @@ from textray.text.ragged import offsets_of, ranges
 
 FIELDS = pa.large_list(pa.large_string())
 NO_TEXT = "no text"
+SLICE_ROWS = 4096  # an encoder's work space is 8 bytes and more for each character
 
 
 def normalise(columns: Sequence[pa.Array]) -> pa.LargeListArray:
@@ -40,6 +41,10 @@ def lengths(fields: pa.LargeListArray) -> np.ndarray:
     """Each row's characters, with one between its fields."""
     before = offsets_of(pc.utf8_length(fields.values).to_numpy() + 1)
     return (np.diff(before[fields.offsets.to_numpy()]) - 1).clip(min=0)
+
+
+def slices(fields: pa.LargeListArray) -> list[pa.LargeListArray]:
+    return [fields.slice(i, SLICE_ROWS) for i in range(0, len(fields), SLICE_ROWS)]
 
 
 def join(fields: pa.LargeListArray, last_first: bool = False) -> pa.LargeStringArray:

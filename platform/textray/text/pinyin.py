@@ -4,16 +4,14 @@ jieba cuts the text into words, by which pypinyin tells the readings of a charac
 """
 
 import re
-import warnings
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache
 
 import pyarrow as pa
 
 from textray.errors import require_extra
+from textray.text import chinese
 
 LIBRARIES = ("jieba", "pypinyin")
-HANZI = re.compile("[\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]+")
 # What NFKC leaves of Chinese punctuation, which the papers' alphabets lack.
 PUNCTUATION = str.maketrans("。、“”‘’「」『』《》〈〉【】—·", '.,""\'\'""""<><>[]-.')  # noqa: RUF001
 
@@ -24,12 +22,12 @@ def check_installed() -> None:
 
 def romanise(texts: pa.LargeStringArray) -> pa.LargeStringArray:
     """A space stands between syllables, and the tone after the vowel that bears it."""
-    spelt = (HANZI.sub(_spell, text).translate(PUNCTUATION) for text in texts.to_pylist())
+    spelt = (chinese.HANZI.sub(_spell, text).translate(PUNCTUATION) for text in texts.to_pylist())
     return pa.array((" ".join(text.split()) for text in spelt), pa.large_string())
 
 
 def _spell(hanzi: re.Match[str]) -> str:
-    return f" {' '.join(map(_syllables, _segmenter().cut(hanzi[0])))} "
+    return f" {' '.join(map(_syllables, chinese.words(hanzi[0])))} "
 
 
 @lru_cache(maxsize=2**17)
@@ -37,15 +35,3 @@ def _syllables(word: str) -> str:
     from pypinyin import Style, lazy_pinyin
 
     return " ".join(lazy_pinyin(word, Style.TONE2))
-
-
-@cache
-def _segmenter() -> Any:
-    """Left to itself, jieba would log, and load a cache that anyone may have put in /tmp."""
-    with warnings.catch_warnings(action="ignore"):
-        import jieba
-
-    segmenter = jieba.Tokenizer()
-    segmenter.FREQ, segmenter.total = segmenter.gen_pfdict(segmenter.get_dict_file())
-    segmenter.initialized = True
-    return segmenter

@@ -46,6 +46,11 @@ class Ragged:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
+    @property
+    def rows(self) -> np.ndarray:
+        """The row of each value."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
     def take(self, rows: np.ndarray) -> Self:
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
@@ -57,6 +62,26 @@ class Ragged:
             return self
         lengths = np.minimum(self.lengths, length)
         return type(self)(self.values[ranges(self.offsets[:-1], lengths)], offsets_of(lengths))
+
+    def without(self, value: int) -> Self:
+        kept = self.values != value
+        return type(self)(self.values[kept], offsets_of(kept)[self.offsets])
+
+    def joined(self, groups: np.ndarray, end: int) -> Self:
+        """One row for each group of rows, with `end` after each of those."""
+        values = np.insert(self.values, self.offsets[1:], end)
+        return type(self)(values, self.offsets[groups] + groups)
+
+    def split(self, end: int, longest: int) -> tuple[Self, np.ndarray]:
+        """The rows that were `joined`, and their groups. One past `longest` is cut in several."""
+        kept = self.values != end
+        opens = np.append(True, ~kept)
+        opens[self.offsets] = True
+        place = np.arange(len(kept))
+        first = np.maximum.accumulate(np.where(opens[:-1], place, 0))
+        starts = np.flatnonzero(kept & ((place - first) % longest == 0))
+        offsets = offsets_of(kept)[np.append(starts, len(kept))]
+        return type(self)(self.values[kept], offsets), starts.searchsorted(self.offsets)
 
     def padded(self, length: int) -> np.ndarray:
         """The [rows, length] matrix that a plain `forward` takes."""

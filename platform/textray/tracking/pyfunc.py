@@ -14,7 +14,6 @@ from mlflow.types.schema import Object, Property
 
 from textray.corpus import amazon
 from textray.inference.config import ModelConfig, StoredModel
-from textray.text import pinyin
 
 DATA_PATH = "data/textray"
 REQUIREMENTS = ("torch", "numpy", "pandas", "pyarrow", "safetensors")
@@ -30,7 +29,7 @@ def save(model: StoredModel, path: Path) -> None:
         ColSpec("string", "error", required=False),
     ]
     inputs = [ColSpec("string", name) for name in _input_columns(config)]
-    needed = REQUIREMENTS + pinyin.LIBRARIES * config.encoder.pinyin
+    needed = REQUIREMENTS + config.encoder.libraries
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # the signature says it all
         model.write(data := Path(scratch, Path(DATA_PATH).name))

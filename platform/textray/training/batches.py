@@ -5,7 +5,7 @@ the shards in a random order, and each shard's rows in a random order. Since a s
 sample of the corpus, that mixes the rows well while only one shard is open.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -21,6 +21,15 @@ def rows_in(steps: int, rows: int, batch_size: int) -> int:
     The remainder is spread over the pass, so that no batch is much smaller than the rest.
     """
     return steps * rows // -(-rows // batch_size)
+
+
+def first_rows(shards: Sequence[IdShard], most: int, at_once: int = 512) -> Iterator[Examples]:
+    """An even sample of the corpus, in batches."""
+    for shard in shards:
+        if most > 0:
+            examples, rows = shard.load(), np.arange(min(shard.rows, most))
+            yield from (examples.take(rows[i : i + at_once]) for i in rows[::at_once])
+        most -= shard.rows
 
 
 class Batches:
@@ -65,7 +74,9 @@ class Batches:
 
 
 def with_noise(batch: Examples, share: float, unknown: int, seed: int, step: int) -> Examples:
-    """Hide some characters, afresh at each step, so that a small corpus cannot be memorised."""
+    """Hide some ids, afresh at each step, so that a small corpus cannot be memorised."""
+    if not share:
+        return batch
     hidden = np.random.default_rng([seed, 2, step]).random(len(batch.ids.values)) < share
     return replace(
         batch, ids=replace(batch.ids, values=np.where(hidden, unknown, batch.ids.values))

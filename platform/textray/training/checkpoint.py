@@ -3,7 +3,6 @@
 The step number stands for the rest. The rate, the batch, the noise and dropout all follow from it.
 """
 
-import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from textray.inference.config import ModelConfig, StoredModel
 from textray.places import Place
-from textray.stored import document, parse_document, write_file
+from textray.stored import document, parse_document, read_metadata, write_file
 from textray.training.metrics import Metrics
 
 FORMAT_VERSION = 1
@@ -37,12 +36,11 @@ class Progress:
 
     @classmethod
     def read(cls, folder: Place) -> Self:
-        """From the file's header alone, which the library reads only on a local disk."""
         if not (folder / STATE).exists():
             return cls()
-        with (folder / STATE).open("rb") as stream:
-            header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
-        content = parse_document(header["__metadata__"]["progress"], folder / STATE, FORMAT_VERSION)
+        content = parse_document(
+            read_metadata(folder / STATE)["progress"], folder / STATE, FORMAT_VERSION
+        )
         content |= {key: _validated(content[key]) for key in ("best", "last")}
         content["curve"] = {int(step): point for step, point in content["curve"].items()}
         return cls(**content)

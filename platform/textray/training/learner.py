@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from textray import models
 from textray.corpus.ids import Examples
 from textray.inference.devices import rank_and_workers
+from textray.models.base import Network
+from textray.models.tables import Table
 from textray.training import optimisers
 from textray.training.checkpoint import under
 from textray.training.schedule import Schedule
@@ -23,18 +24,24 @@ class Learner:
     def __init__(
         self,
         family: str,
-        network: nn.Module,
+        network: Network,
         schedule: Schedule,
         class_weights: np.ndarray,
         half: torch.dtype | None = None,
     ) -> None:
         self.network, self.schedule, self.half = network, schedule, half
         self.rank, self.workers = rank_and_workers()
-        weight = next(network.parameters())
+        weight = next(filter(Tensor.is_floating_point, network.parameters()))
         self.device = weight.device
         self.class_weights = torch.tensor(class_weights, dtype=weight.dtype)
         self.optimisers = optimisers.for_recipe(network, schedule)
         self.scaler = torch.GradScaler(self.device.type, enabled=half == torch.float16)
+
+        tables = [layer for layer in network.modules() if isinstance(layer, Table)]
+        for table in tables:
+            table.sparse = self.device.type == "cpu"  # NCCL sums no sparse gradients
+        # A table needs no clipping, as its optimiser bounds each row's step.
+        self.clipped = [w for w in network.parameters() if all(w is not t.weight for t in tables)]
 
         self.fast = models.family(family).fast(network)
         if self.workers > 1:
@@ -51,12 +58,8 @@ class Learner:
         self._seed_dropout(step)
         self.fast.train()
         with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-            losses = F.cross_entropy(
-                self.fast(mine.ids),
-                labels.to(self.device, non_blocking=True),
-                reduction="none",
-                label_smoothing=self.schedule.label_smoothing,
-            )
+            logits, labels = self.fast(mine.ids), labels.to(self.device, non_blocking=True)
+            losses = self.network.losses(logits, labels, self.schedule.label_smoothing)
         loss = (losses * shares).sum()
 
         self.scaler.scale(loss).backward()
@@ -68,7 +71,7 @@ class Learner:
         for optimiser in self.optimisers:
             self.scaler.unscale_(optimiser)
         if not self.schedule.paper:
-            weights = list(self.network.parameters())
+            weights = self.clipped
             norm = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
             # An fp16 overflow skips one optimiser's step, and must not spread NaN to the other's.
             nn.utils.clip_grads_with_norm_(weights, MAX_GRADIENT_NORM, norm.nan_to_num(torch.inf))

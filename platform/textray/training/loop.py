@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import safetensors.torch
 import torch
 
 from textray.corpus.ids import Augmenter, Examples, IdShard
@@ -14,13 +15,14 @@ from textray.inference.engine import Engine
 from textray.places import Place
 from textray.settings import Recovery
 from textray.training import checkpoint
-from textray.training.batches import Batches, with_noise
+from textray.training.batches import Batches, first_rows, with_noise
 from textray.training.checkpoint import Progress, Validated
 from textray.training.learner import Learner
 from textray.training.metrics import Metrics, Tally
 from textray.training.schedule import Schedule
 
 REPORT_SECONDS = 1.0
+OBSERVED_ROWS = 2**20
 CLOCK_STEPS = 10  # how often DDP workers compare clocks, for which all must wait
 
 
@@ -34,6 +36,7 @@ class Task:
     checkpoint: Place  # a folder, for the best model and the latest state
     augmenter: Augmenter | None = None
     base: StoredModel | None = None  # whose weights to start from
+    pretrained: Place | None = None  # the vectors that the network starts with
     checkpoint_seconds: float = Recovery.checkpoint_seconds
     pause_step: int | None = None
     pause_time: float | None = None  # as `time.time` counts
@@ -65,14 +68,16 @@ def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> No
     It ends with the schedule, or when validation stops improving or the loss diverges. At a
     pause it validates, saves and returns, and another call goes on as if there had been none.
     """
-    schedule, learner = task.schedule, _learner(task, device)
+    progress = Progress.read(task.checkpoint)
+    schedule, learner = task.schedule, _learner(task, device, resuming=progress.step > 0)
     batches = Batches(
         task.train, schedule.batch_size, schedule.seed, schedule.paper, task.augmenter
     )
     parts = (shard.load().share(learner.rank, learner.workers) for shard in task.validation)
     validation = Examples.concatenate(list(parts))
-    unknown, leads = task.config.encoder.alphabet.other, learner.rank == 0
-    progress = _resume(task, learner, batches)
+    unknown, leads = task.config.encoder.unknown, learner.rank == 0
+    if progress.step:
+        _resume(task, learner, batches, progress)
 
     losses, rows, pausing = [], 0, False
     reported = saved = time.monotonic()
@@ -104,26 +109,27 @@ def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> No
             report(progress.last)
 
 
-def _learner(task: Task, device: torch.device) -> Learner:
+def _learner(task: Task, device: torch.device, resuming: bool) -> Learner:
     torch.manual_seed(task.schedule.seed)
     net = network.build(task.config)
     net.initialise(task.schedule.paper)
-    if task.base:
-        network.inherit(net, task.config.labels, task.base)
+    if not resuming and devices.rank_and_workers()[0] == 0:  # DDP hands its weights to the others
+        if task.base:
+            network.inherit(net, task.config.labels, task.base)
+        elif task.pretrained:
+            net.adopt(safetensors.torch.load(task.pretrained.read_bytes()))
+        net.observe(first_rows(task.train, OBSERVED_ROWS))
     half = devices.mixed_precision(device)
     return Learner(task.config.family, net.to(device), task.schedule, task.class_weights, half)
 
 
-def _resume(task: Task, learner: Learner, batches: Batches) -> Progress:
-    progress = Progress.read(task.checkpoint)
-    if progress.step:
-        # DDP regroups the gradients after its first step, and so sums them in another order.
-        # With that step spent here, the next rounds just as it would have in an unbroken run.
-        learner.step(batches[progress.step], progress.step - 1)
-        learner.restore(checkpoint.load(task.checkpoint))
-        if learner.rank == 0:
-            _keep_if_best(task, learner, progress)
-    return progress
+def _resume(task: Task, learner: Learner, batches: Batches, progress: Progress) -> None:
+    # DDP regroups the gradients after its first step, and so sums them in another order.
+    # With that step spent here, the next rounds just as it would have in an unbroken run.
+    learner.step(batches[progress.step], progress.step - 1)
+    learner.restore(checkpoint.load(task.checkpoint))
+    if learner.rank == 0:
+        _keep_if_best(task, learner, progress)
 
 
 def _is_late(task: Task, learner: Learner, step: int) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from textray.corpus.labels import spelt_as, tidy
 from textray.errors import require, suggest
+from textray.models.base import Pace
 from textray.settings import Recipe
 
 WARM_UP = 0.1
@@ -31,7 +32,7 @@ class Schedule:
     seed: int
 
     @classmethod
-    def of(cls, recipe: Recipe, rows: int, width: float = 1) -> Self:
+    def of(cls, recipe: Recipe, rows: int, pace: Pace) -> Self:
         paper = recipe.recipe == "paper"
         if paper:
             batch_size = recipe.batch_size or 128
@@ -41,9 +42,11 @@ class Schedule:
         else:
             batch_size = recipe.batch_size or (32 if rows < 5000 else 64 if rows < LARGE else 256)
             epoch_steps = recipe.epoch_steps or math.ceil(rows / batch_size)
-            epochs = recipe.epochs or min(max(round(1250 / math.sqrt(rows)), 2), 30)
-            lr = min(1e-3 / width, 8e-3)  # a slim layer sums fewer inputs, and needs larger steps
-            weight_decay, smoothing, noise = 0.05, 0.1, 0.05 if rows < LARGE else 0.0
+            epochs = recipe.epochs or min(
+                max(round(pace.effort / math.sqrt(rows)), 2), pace.most_epochs
+            )
+            lr, weight_decay, smoothing = pace.lr, pace.weight_decay, pace.label_smoothing
+            noise = pace.noise if rows < LARGE else 0.0
 
         looks = math.ceil(epoch_steps * batch_size / VALIDATE_ROWS)
         validate_every = recipe.validate_every or math.ceil(epoch_steps / looks)

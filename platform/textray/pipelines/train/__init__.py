@@ -7,7 +7,15 @@ from textray.cluster import resources, session
 from textray.folders import scratch
 from textray.jobs import TrainJob
 from textray.pipelines.actors import Pool
-from textray.pipelines.train import closing, fitting, inputs, opening, unfinished, watcher
+from textray.pipelines.train import (
+    closing,
+    fitting,
+    inputs,
+    opening,
+    pretraining,
+    unfinished,
+    watcher,
+)
 from textray.pipelines.train.closing import Training
 from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.unfinished import RunRecord, Slot
@@ -36,8 +44,11 @@ def _train(found: Inputs, name: str, slot: Slot[RunRecord], folder: Place) -> Tr
     earlier = slot.record.run_id if slot.record else None
     with runs.started(name, earlier, hardware.wait_minutes) as run:
         record = opening.begin(found, corpus, slot, run)
-        shards = fitting.quantize(corpus, record.config.encoder, folder)
-        task = fitting.task(found, record.config, record.schedule, shards, slot.checkpoint(record))
+        encoder, saved = record.config.encoder, slot.checkpoint(record)
+        shards = fitting.quantize(corpus, encoder, folder)
+        task = fitting.task(found, record.config, record.schedule, shards, saved)
+        if not checkpoint.Progress.read(saved).step:
+            task = replace(task, pretrained=pretraining.make(job, corpus, encoder, folder))
         end = fitting.fit(job, task, budget, run, folder, shared)
         if end.best is None:
             slot.end()  # it diverged, and would again

@@ -11,7 +11,6 @@ from textray.inference.config import StoredModel
 from textray.locks import Confirm
 from textray.pipelines import evaluate
 from textray.pipelines.actors import Pool
-from textray.text import pinyin
 from textray.tracking import registry, store
 from textray.tracking.runs import Run
 from textray.training.checkpoint import Validated
@@ -75,8 +74,6 @@ def _rival(name: str, corpus: Prepared, scorers: Pool) -> Rival | None:
     """The new model is registered by now, so nothing here may fail the run."""
     try:
         uri, model = registry.fetch(name)
-        if model.config.encoder.pinyin:
-            pinyin.check_installed()
         return Rival(uri, evaluate.measure(model, corpus.sources("validation"), scorers))
     except TextrayError as error:
         say(f"The champion cannot be measured on these rows. {error}")

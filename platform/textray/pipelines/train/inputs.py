@@ -1,4 +1,4 @@
-"""What a run reads: its files, its thesaurus, and the model that it starts from."""
+"""What a run reads: its files, its thesaurus and vectors, and the model that it starts from."""
 
 import re
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ from textray.inference.config import ModelConfig, StoredModel
 from textray.jobs import TrainJob
 from textray.models import family
 from textray.pipelines import models, prepare
+from textray.pipelines.train import pretraining
 from textray.pipelines.train.unfinished import Record
 from textray.places import Place
 from textray.settings import Reading, Splitting
@@ -85,8 +86,15 @@ def gather(job: TrainJob, earlier: Record | None, variants: Sequence[TrainJob] =
     base_uri, base = models.load(reference) if reference else (None, None)
     job = _inherit(job, base.config) if base else job
     encoders = {each.quantizing.encoder for each in (job, *variants)}
-    if "pinyin" in encoders or (base and base.config.encoder.pinyin):
+    if "pinyin" in encoders:
         pinyin.check_installed()
+    for each in (job,) if base else (job, *variants):
+        require(
+            each.training.recipe != "paper" or family(each.model).paper_recipe,
+            f"recipe=paper is that of char-CNN and VDCNN. For {each.model}, leave it out.",
+        )
+    lexicons = () if base else dict.fromkeys(each.shape.lexicon for each in variants or [job])
+    vectors = [path for lexicon in lexicons for path in pretraining.checked_files(lexicon)]
     named = filter(None, (each.training.thesaurus for each in (job, *variants)))
     words = {name: places.locate(name) for name in named}
     thesauri = {name: Thesaurus.read(path) for name, path in words.items()}
@@ -94,7 +102,7 @@ def gather(job: TrainJob, earlier: Record | None, variants: Sequence[TrainJob] =
     among = {stamp.location for stamp in earlier.files} if earlier else None
     pool, test = ([], []) if prepared else prepare.plan(job, among=among)
     files = [file for source in pool + test for file in source.table.files()]
-    files += [File(str(path), path) for path in words.values()]
+    files += [File(str(path), path) for path in dict.fromkeys([*words.values(), *vectors])]
     stamps = earlier.files if earlier else list(map(Stamp.of, files))
     return Inputs(job, prepared, pool, test, thesauri, base, base_uri, stamps, runs.local_folders())
 

@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from textray import models
 from textray.console import say
 from textray.corpus.prepared import REJECTS, Prepared
-from textray.inference.config import ModelConfig, StoredModel
+from textray.inference.config import ModelConfig
 from textray.jobs import TrainJob
+from textray.pipelines.train import encoding
 from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.unfinished import RunRecord, Slot
 from textray.text.encoder import Encoder
 from textray.tracking.runs import Run
 from textray.training.checkpoint import Progress
 from textray.training.schedule import Schedule, class_weights
-
-SAMPLE_ROWS = 50_000
 
 
 def begin(inputs: Inputs, corpus: Prepared, slot: Slot[RunRecord], run: Run) -> RunRecord:
@@ -30,8 +28,8 @@ def begin(inputs: Inputs, corpus: Prepared, slot: Slot[RunRecord], run: Run) -> 
             + ". --fresh starts anew."
         )
     else:
-        config = configure(job, corpus, fit_encoder(job, corpus, inputs.base))
-        schedule = Schedule.of(job.training, corpus.manifest.splits["train"], job.shape.width)
+        config = configure(job, corpus, encoding.fit(job, corpus, inputs.base))
+        schedule = Schedule.of(job.training, corpus.manifest.splits["train"], job.shape.pace)
         class_weights(job.training, config.labels, np.ones(len(config.labels)))  # or refuse them
         rows = corpus.manifest.fingerprint
         record = RunRecord(run.id, run.id, inputs.files, rows, inputs.base_uri, config, schedule)
@@ -40,7 +38,9 @@ def begin(inputs: Inputs, corpus: Prepared, slot: Slot[RunRecord], run: Run) -> 
         attach_corpus(run, corpus)
         slot.begin(record := replace(record, run_id=run.id))
 
-    shape = ", ".join(f"{key} {value}" for key, value in record.config.shape.items())
+    shape = ", ".join(
+        f"{key} {value}" for key, value in record.config.shape.items() if value is not None
+    )
     start = f", from the weights of {record.base}" * bool(record.base)
     say(f"Model: {job.model}, {shape}, length {record.config.encoder.length}{start}.")
     return record
@@ -77,25 +77,5 @@ def attach_corpus(run: Run, corpus: Prepared) -> None:
 
 def configure(job: TrainJob, corpus: Prepared, fitted: Encoder) -> ModelConfig:
     labels, origin = list(corpus.manifest.labels), corpus.manifest.origin
-    return ModelConfig(job.model, asdict(job.shape), at_length(fitted, job), labels, origin)
-
-
-def fit_encoder(job: TrainJob, corpus: Prepared, base: StoredModel | None) -> Encoder:
-    if base:
-        return base.config.encoder
-    family, kind = models.family(job.model), job.quantizing.encoder
-    sample = corpus.sample(SAMPLE_ROWS)
-    encoder = family.encoder.with_alphabet(kind, sample)
-    if kind == "auto" and encoder.alphabet != family.encoder.alphabet:
-        say(
-            "The paper's alphabet does not cover this text, so the model gets an alphabet of "
-            f"{len(encoder.alphabet.symbols):,} characters learned from it."
-        )
-    return encoder.with_fitted_length(sample, family.lengths)
-
-
-def at_length(fitted: Encoder, job: TrainJob) -> Encoder:
-    """The length that the user chose, or the paper's under its recipe, or else the fitted one."""
-    if job.from_ or not (job.quantizing.length or job.training.recipe == "paper"):
-        return fitted
-    return replace(fitted, length=job.quantizing.length or models.family(job.model).encoder.length)
+    shape = job.shape.suited_to(corpus.manifest.splits["train"], len(labels))
+    return ModelConfig(job.model, asdict(shape), encoding.at_length(fitted, job), labels, origin)

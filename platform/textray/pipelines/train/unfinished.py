@@ -23,7 +23,7 @@ from textray.tracking import runs
 from textray.training.checkpoint import STATE
 from textray.training.schedule import Schedule
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
-"""All that trials share, made once before the first: id shards, and thesauri.
+"""All that trials share, made once before the first: id shards, vectors and thesauri.
 
 Lengths share their shards too, which are stored at the longest and cut as they are read.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from textray.corpus.prepared import Prepared
 from textray.inference.config import ModelConfig
 from textray.jobs import TrainJob, TuneJob
-from textray.pipelines.train import fitting, opening
+from textray.pipelines.train import encoding, fitting, opening, pretraining, unfinished
 from textray.pipelines.train.fitting import Shards
 from textray.pipelines.train.inputs import Inputs
 from textray.places import Place
@@ -20,7 +20,7 @@ from textray.text.encoder import Encoder
 from textray.training.loop import Task
 from textray.training.schedule import Schedule, class_weights
 
-ENCODING = ("encoder", "length", "recipe")  # the settings that an encoder depends on
+ENCODING = ("encoder", "length", "recipe", *space.LEXICAL)  # what an encoder depends on
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Bench:
     corpus: Prepared
     encoders: dict[str, Encoder]
     shards: dict[str, Shards]
+    pretrained: dict[str, Place | None]
     folder: Place
     class_weights: np.ndarray  # by which trials are compared
 
@@ -38,32 +39,43 @@ class Bench:
     ) -> Self:
         longest: dict[str, int] = {}
         for each in space.variants(job, *ENCODING):
-            length = opening.at_length(encoders[_kind(each)], each).length
+            length = encoding.at_length(encoders[_kind(each)], each).length
             longest[_kind(each)] = max(length, longest.get(_kind(each), 0))
         shards = {
             kind: fitting.quantize(corpus, replace(encoders[kind], length=length), to / kind)
             for kind, length in longest.items()
         }
+        pretrained = {
+            kind: pretraining.make(each, corpus, encoders[kind], to / kind)
+            for kind, each in _kinds(job).items()
+        }
         class_rows = next(iter(shards.values())).class_rows
         weights = class_weights(job.common.training, [*corpus.manifest.labels], class_rows)
-        return cls(inputs, corpus, encoders, shards, to, weights)
+        return cls(inputs, corpus, encoders, shards, pretrained, to, weights)
 
     def config(self, job: TrainJob) -> ModelConfig:
         return opening.configure(job, self.corpus, self.encoders[_kind(job)])
 
     def schedule(self, job: TrainJob) -> Schedule:
-        return Schedule.of(job.training, self.corpus.manifest.splits["train"], job.shape.width)
+        return Schedule.of(job.training, self.corpus.manifest.splits["train"], job.shape.pace)
 
     def task(self, job: TrainJob, schedule: Schedule, checkpoint: Place) -> Task:
         config = self.config(job)
         shards = self.shards[_kind(job)].cut(config.encoder.length)
-        return fitting.task(replace(self.inputs, job=job), config, schedule, shards, checkpoint)
+        task = fitting.task(replace(self.inputs, job=job), config, schedule, shards, checkpoint)
+        return replace(task, pretrained=self.pretrained[_kind(job)])
 
 
 def fit_encoders(job: TuneJob, inputs: Inputs, corpus: Prepared) -> dict[str, Encoder]:
-    kinds = {_kind(each): each for each in space.variants(job, *ENCODING)}
-    return {kind: opening.fit_encoder(each, corpus, inputs.base) for kind, each in kinds.items()}
+    return {kind: encoding.fit(each, corpus, inputs.base) for kind, each in _kinds(job).items()}
+
+
+def _kinds(job: TuneJob) -> dict[str, TrainJob]:
+    return {_kind(each): each for each in space.variants(job, *ENCODING)}
 
 
 def _kind(job: TrainJob) -> str:
-    return f"{job.model}-{job.quantizing.encoder}"
+    lexicon = job.shape.lexicon
+    return (
+        f"{job.model}-{unfinished.digest(asdict(lexicon)) if lexicon else job.quantizing.encoder}"
+    )

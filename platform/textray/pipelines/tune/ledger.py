@@ -4,11 +4,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from textray import places
+from textray.inference.config import read_encoder
 from textray.jobs import Range, TuneJob
 from textray.pipelines.train import unfinished
 from textray.pipelines.train.unfinished import Record
 from textray.places import Place
 from textray.search.trials import Trial, leader
+from textray.settings import FILE_SETTINGS
 from textray.text.encoder import Encoder
 from textray.training.schedule import Schedule
 
@@ -24,7 +26,7 @@ class Ledger(Record):
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        content["encoders"] = {k: Encoder.from_json(v) for k, v in content["encoders"].items()}
+        content["encoders"] = {k: read_encoder(v) for k, v in content["encoders"].items()}
         content["trials"] = [Trial(**trial) for trial in content["trials"]]
         content["schedules"] = {k: Schedule(**v) for k, v in content["schedules"].items()}
         return cls(**content)
@@ -45,7 +47,7 @@ def key(job: TuneJob, name: str) -> str:
     def axis(setting: str, values: list[Any] | Range) -> Any:
         if isinstance(values, Range):
             return asdict(values)
-        return [v and places.absolute(v) for v in values] if setting == "thesaurus" else values
+        return [v and places.absolute(v) for v in values] if setting in FILE_SETTINGS else values
 
     return unfinished.digest(
         {

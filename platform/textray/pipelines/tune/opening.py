@@ -10,14 +10,14 @@ from textray.pipelines.train import inputs
 from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.opening import attach_corpus, of_corpus
 from textray.pipelines.train.unfinished import Slot
-from textray.pipelines.tune.bench import fit_encoders
+from textray.pipelines.tune.bench import ENCODING, fit_encoders
 from textray.pipelines.tune.ledger import Ledger
 from textray.search import space
 from textray.tracking.runs import Run
 
 
 def gather(job: TuneJob, earlier: Ledger | None) -> Inputs:
-    return inputs.gather(job.common, earlier, space.variants(job, "encoder", "thesaurus"))
+    return inputs.gather(job.common, earlier, space.variants(job, *ENCODING, "thesaurus"))
 
 
 def begin(job: TuneJob, found: Inputs, corpus: Prepared, slot: Slot[Ledger], run: Run) -> Ledger:

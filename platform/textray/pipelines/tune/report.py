@@ -11,6 +11,7 @@ from textray.jobs import TrainJob, TuneJob
 from textray.places import Place
 from textray.search import pictures, space
 from textray.search.trials import Trial
+from textray.settings import FILE_SETTINGS
 from textray.stored import document, write_file
 from textray.tracking.runs import Run
 
@@ -38,8 +39,7 @@ def write(
 def _job_file(job: TrainJob, params: dict[str, Any], name: str, base: str | None) -> str:
     """What decides the model, and nothing of the search's limits or hardware."""
     settings = job.changes() | {k: v for k, v in params.items() if k != "model" and v is not None}
-    if "thesaurus" in settings:
-        settings["thesaurus"] = places.absolute(settings["thesaurus"])
+    settings |= {key: places.absolute(settings[key]) for key in FILE_SETTINGS if key in settings}
     content = {
         "command": "train",
         "data": list(map(places.absolute, job.data)),

@@ -1,0 +1,116 @@
+"""Bags of features, and what the linear models on them share."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from textray.models import base
+from textray.models.base import Pace
+from textray.models.tables import Table
+from textray.text.ragged import Ragged
+
+Head = Literal["logistic", "svm"]
+
+PACE = Pace(lr=2, effort=900, most_epochs=5, weight_decay=0, label_smoothing=0.05, noise=0)
+
+
+@dataclass(frozen=True)
+class Bags:
+    """A sparse matrix, row by row."""
+
+    rows: Tensor
+    features: Tensor
+    values: Tensor
+    offsets: Tensor
+
+    @classmethod
+    def listing(cls, items: Ragged, like: Tensor) -> Self:
+        """A 1 for each item."""
+        return cls._of(items.rows, items.values, np.ones(len(items.values)), items.offsets, like)
+
+    @classmethod
+    def counting(cls, items: Ragged, like: Tensor) -> Self:
+        """How often each distinct item is in its row."""
+        keys, counts = np.unique(items.rows << 32 | items.values, return_counts=True)
+        offsets = keys.searchsorted(np.arange(len(items) + 1) << 32)
+        return cls._of(keys >> 32, keys & 0xFFFFFFFF, counts, offsets, like)
+
+    @classmethod
+    def _of(
+        cls, rows: np.ndarray, items: np.ndarray, values: np.ndarray, at: np.ndarray, like: Tensor
+    ) -> Self:
+        def indices(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array.astype(np.int64)).to(like.device)
+
+        return cls(indices(rows), indices(items), torch.from_numpy(values).to(like), indices(at))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def sublinear(self) -> Self:
+        return self.valued(1 + self.values.log())
+
+    def valued(self, values: Tensor) -> Self:
+        return replace(self, values=values)
+
+    def scaled(self, by_feature: Tensor) -> Self:
+        return self.valued(self.values * by_feature.index_select(0, self.features))
+
+    def times(self, matrix: Tensor) -> Tensor:
+        """[rows, features] x [features, width]"""
+        return F.embedding_bag(
+            self.features, matrix, self.offsets[:-1], mode="sum", per_sample_weights=self.values
+        )
+
+    def look_up(self, table: Table) -> Tensor:
+        """`times`, with a gradient that is as sparse as the table wants it."""
+        return (
+            _SparseProduct.apply(self, table.weight) if table.sparse else self.times(table.weight)
+        )
+
+    def norms(self) -> Tensor:
+        """[rows, 1], and never 0."""
+        squares = torch.segment_reduce(self.values.square(), "sum", offsets=self.offsets)
+        return squares.sqrt().clamp(min=1e-6)[:, None]
+
+
+class _SparseProduct(torch.autograd.Function):
+    """torch lists a gradient for each use of a feature. Summing them here is twice as quick."""
+
+    @staticmethod
+    def forward(context: Any, bags: Bags, matrix: Tensor) -> Tensor:
+        context.bags, context.shape = bags, matrix.shape
+        return bags.times(matrix)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        bags = context.bags
+        keys = np.sort(bags.features.numpy() << 32 | np.arange(len(bags.features)))
+        order, features = torch.from_numpy(keys & 0xFFFFFFFF), keys >> 32
+        starts = np.flatnonzero(np.diff(features, prepend=-1, append=-1))
+        rows, values = (each.index_select(0, order) for each in (bags.rows, bags.values))
+        transposed = Bags(torch.from_numpy(features), rows, values, torch.from_numpy(starts))
+        used = torch.from_numpy(features[starts[:-1]])[None]
+        sums = transposed.times(gradient.contiguous())
+        return None, torch.sparse_coo_tensor(
+            used, sums, context.shape, is_coalesced=True, check_invariants=False
+        )
+
+
+class Linear(base.Network):
+    def __init__(self, features: int, classes: int, head: Head) -> None:
+        super().__init__()
+        self.hinged = head == "svm"
+        self.weights, self.bias = Table(features, classes), Table(1, classes, rate=0.1)
+
+    def decide(self, bags: Bags) -> Tensor:
+        """Each bag counts at length 1, so that one rate suits short texts and long."""
+        return bags.look_up(self.weights) / bags.norms() + self.bias(bags.offsets.new_zeros(1))
+
+
+def idf(having: Tensor, rows: int) -> Tensor:
+    return 1 + torch.log((rows + 1) / (having.clamp(max=rows) + 1))

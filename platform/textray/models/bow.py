@@ -1,0 +1,41 @@
+"""A bag of words under a logistic or SVM head."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from torch import Tensor
+
+from textray.models import bags, base
+from textray.models.bags import Bags
+from textray.models.base import Lexicon, Pace, within
+from textray.text.encoder import Encoder
+from textray.text.ragged import Ragged
+from textray.text.vocabulary import UNKNOWN
+
+SPACE: dict[str, list[Any]] = {"features": ["onehot", "counts"], "head": ["logistic", "svm"]}
+
+
+@dataclass(frozen=True)
+class Shape(base.Shape):
+    features: Literal["onehot", "counts"] = "onehot"
+    head: bags.Head = "logistic"
+    vocabulary: int = within(1, 2_000_000, 50_000)
+    min_count: int = within(1, 1_000_000, 1)
+
+    @property
+    def pace(self) -> Pace:
+        return bags.PACE
+
+    @property
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self.vocabulary, self.min_count)
+
+
+class BagOfWords(bags.Linear):
+    def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
+        super().__init__(encoder.size, classes, shape.head)
+        self.onehot = shape.features == "onehot"
+
+    def forward(self, ids: Ragged) -> Tensor:
+        counts = Bags.counting(ids.without(UNKNOWN), self.weights.weight)
+        return self.decide(counts.valued(counts.values.sign()) if self.onehot else counts)

@@ -1,0 +1,97 @@
+"""A text as the histogram of its words' k-means clusters, or as the mean of their vectors."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from textray.corpus.ids import Examples
+from textray.models import bags, base
+from textray.models.bags import Bags
+from textray.models.base import Lexicon, Pace, within
+from textray.models.neighbours import Neighbours
+from textray.models.tables import WordShape
+from textray.text.ragged import Ragged
+from textray.text.vocabulary import Vocabulary
+
+SPACE: dict[str, list[Any]] = {"features": ["histogram", "mean"], "head": ["logistic", "knn"]}
+
+MEMORY_FLOATS = 2**25
+
+
+@dataclass(frozen=True)
+class Shape(WordShape):
+    features: Literal["histogram", "mean"] = "histogram"
+    clusters: int = within(2, 20_000, 5000)
+    head: Literal[bags.Head, "knn"] = "logistic"
+    neighbours: int = within(1, 1000, 10)
+    memory: int | None = within(2, 1_000_000, None)  # the rows that `knn` keeps
+
+    @property
+    def pace(self) -> Pace:
+        return replace(bags.PACE, lr=0.03, most_epochs=2 if self.head == "knn" else 10)
+
+    @property
+    def lexicon(self) -> Lexicon:
+        return self._lexicon(pretrained=True)
+
+    def suited_to(self, rows: int, classes: int) -> Self:
+        most = MEMORY_FLOATS // max(self.clusters * (self.features == "histogram"), classes, 1024)
+        return replace(self, memory=self.memory or min(rows, most)) if self.head == "knn" else self
+
+
+class Centroids(base.Network):
+    def __init__(self, shape: Shape, encoder: Vocabulary, classes: int) -> None:
+        super().__init__()
+        self.shape, self.hinged = shape, shape.head == "svm"
+        if shape.features == "mean":
+            self.words = base.frozen(torch.zeros(encoder.size, features := encoder.dimensions))
+        else:  # each word's cluster, or the one after the last if it has no vector
+            self.words = base.frozen(torch.full((encoder.size,), features := shape.clusters))
+        if shape.head == "knn":
+            assert shape.memory
+            self.head: nn.Module = Neighbours(shape.memory, features, classes, shape.neighbours)
+        else:
+            self.head = nn.Linear(features, classes)
+
+    def forward(self, ids: Ragged) -> Tensor:
+        return self.head(self._points(ids))
+
+    def _points(self, ids: Ragged) -> Tensor:  # [rows, features], of length 1
+        words = Bags.listing(ids, self.get_parameter("head.bias"))
+        if self.shape.features == "mean":
+            return F.normalize(words.times(self.words))
+        counts = words.values.new_zeros(len(ids), self.shape.clusters + 1)
+        counts.index_put_((words.rows, self.words[words.features]), words.values, accumulate=True)
+        return F.normalize(counts[:, :-1].log1p())
+
+    def adopt(self, pretrained: dict[str, Tensor]) -> None:
+        vectors = pretrained["vectors"]
+        known = vectors.any(dim=1)
+        directions = F.normalize(vectors[known] - vectors[known].mean(dim=0))
+        if self.shape.features == "mean":
+            self.words.data[known] = directions
+            return
+        from sklearn.cluster import KMeans  # only training needs it
+
+        kmeans = KMeans(
+            min(self.shape.clusters, len(directions)),
+            init="random",
+            n_init=1,
+            max_iter=20,
+            random_state=0,
+        )
+        self.words.data[known] = torch.from_numpy(kmeans.fit_predict(directions.numpy())).long()
+
+    def observe(self, corpus: Iterable[Examples]) -> None:
+        seen, batches = 0, iter(corpus)
+        while (
+            isinstance(self.head, Neighbours)
+            and seen < len(self.head.points)
+            and (batch := next(batches, None))
+        ):
+            self.head.remember(self._points(batch.ids), torch.tensor(batch.labels).long(), seen)
+            seen += len(batch)

@@ -1,0 +1,86 @@
+"""The dynamic ConvNet of Kalchbrenner, Grefenstette and Blunsom (2014)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from textray.models import sequences
+from textray.models.base import Lexicon, Pace, within
+from textray.models.kmax import kmax_within
+from textray.models.tables import WordNetwork, WordShape, WordVectors
+from textray.text.ragged import Ragged
+from textray.text.vocabulary import Vocabulary
+
+SPACE: dict[str, list[Any]] = {"layers": [1, 2], "k": [2, 4]}
+
+# Each layer's kernel and maps. The paper's are the one layer for TREC, and the two for SST-2.
+LAYERS = {1: [(8, 5)], 2: [(7, 6), (5, 14)], 3: [(7, 6), (5, 14), (3, 18)]}
+
+
+@dataclass(frozen=True)
+class Shape(WordShape):
+    dimensions: int = within(2, 1024, 48)
+    layers: int = within(1, 3, 2)
+    k: int = within(1, 64, 4)
+    width: float = within(0.01, 8, 1.0)
+    dropout: float = within(0, 0.99, 0.5)
+
+    @property
+    def pace(self) -> Pace:
+        return Pace(lr=5e-3, effort=600)
+
+    @property
+    def lexicon(self) -> Lexicon:
+        return self._lexicon(pretrained=bool(self.vectors))
+
+
+def dynamic_k(top: int, layer: int, layers: int, words: Tensor) -> Tensor:
+    """max(top, ceil((L - l) / L * s)), with layers counted from 1."""
+    return (-((layer - layers) * words // layers)).clamp(min=top)
+
+
+class Layer(nn.Module):
+    """A row is one dimension of the word vectors. Only folding mixes rows."""
+
+    def __init__(self, rows: int, inputs: int, maps: int, kernel: int) -> None:
+        super().__init__()
+        self.kernel, self.folded = kernel, (rows + 1) // 2
+        self.conv = nn.Conv1d(
+            rows * inputs, rows * maps, kernel, padding=kernel - 1, groups=rows, bias=False
+        )
+        self.bias = nn.Parameter(torch.zeros(self.folded * maps))
+
+    def forward(self, x: Tensor, lengths: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        rows, lengths = self.conv.groups, lengths + self.kernel - 1
+        x = self.conv(x).unflatten(1, (rows, -1))  # [batch, rows, maps, time + kernel - 1]
+        x = F.pad(x, (0, 0, 0, 0, 0, rows % 2)).unflatten(1, (self.folded, 2)).sum(dim=2)
+        x = torch.tanh(kmax_within(x.flatten(1, 2), lengths, k) + self.bias[:, None])
+        lengths = lengths.minimum(k)
+        return x * sequences.filled(lengths, x.shape[2])[:, None], lengths
+
+
+class DCNN(WordNetwork):
+    def __init__(self, shape: Shape, encoder: Vocabulary, classes: int) -> None:
+        super().__init__()
+        self.k, rows, inputs = shape.k, encoder.dimensions, 1
+        self.words = WordVectors(encoder.size, rows)
+        self.layers = nn.ModuleList()
+        for kernel, maps in LAYERS[shape.layers]:
+            maps = max(round(maps * shape.width), 1)
+            self.layers.append(layer := Layer(rows, inputs, maps, kernel))
+            rows, inputs = layer.folded, maps
+        self.head = nn.Sequential(
+            nn.Dropout(shape.dropout), nn.Linear(rows * inputs * self.k, classes)
+        )
+
+    def forward(self, ids: Ragged) -> Tensor:
+        return sequences.each_row(self._read, ids, self.words.weight.device)
+
+    def _read(self, ids: Tensor, words: Tensor) -> Tensor:
+        x, lengths = self.words(ids).transpose(1, 2), words
+        for number, layer in enumerate(self.layers, 1):
+            x, lengths = layer(x, lengths, dynamic_k(self.k, number, len(self.layers), words))
+        return self.head(x.flatten(1))

@@ -1,0 +1,103 @@
+"""Kim's ConvNet for sentences (2014), and Kar and Jantre's k-max variant of it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from textray.errors import require
+from textray.models import base, sequences
+from textray.models.base import Lexicon, Pace, within
+from textray.models.kmax import kmax_within
+from textray.models.tables import WordNetwork, WordShape, WordVectors
+from textray.text.ragged import Ragged
+from textray.text.vocabulary import Vocabulary
+
+SPACE: dict[str, list[Any]] = {"channels": ["rand", "nonstatic"], "k": [1, 3]}
+
+MAPS = 100
+
+
+@dataclass(frozen=True)
+class Filtering(base.Shape):
+    min_kernel: int = within(1, 32, 3)
+    max_kernel: int = within(1, 32, 5)
+    convolution: Literal["wide", "narrow"] = "wide"
+    k: int = within(1, 64, 1)
+    activation: Literal["relu", "tanh"] = "relu"
+    width: float = within(0.01, 8, 1.0)
+    dropout: float = within(0, 0.99, 0.5)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.min_kernel <= self.max_kernel, "min_kernel cannot be above max_kernel.")
+
+
+@dataclass(frozen=True)
+class Shape(Filtering, WordShape):
+    channels: Literal["auto", "rand", "static", "nonstatic", "multichannel"] = "auto"
+
+    @property
+    def pace(self) -> Pace:
+        return Pace(lr=2e-3, effort=600)
+
+    @property
+    def lexicon(self) -> Lexicon:
+        return self._lexicon(
+            bool(self.vectors) if self.channels == "auto" else self.channels != "rand"
+        )
+
+
+class ConvNet(nn.Module):
+    """Filters of a few widths over a row of vectors, each one's k strongest answers, a softmax."""
+
+    def __init__(self, shape: Filtering, dimensions: int, classes: int) -> None:
+        super().__init__()
+        self.shape, maps = shape, round(MAPS * shape.width)
+        self.convs = nn.ModuleList(
+            nn.Conv1d(
+                dimensions, maps, kernel, padding=(kernel - 1) * (shape.convolution == "wide")
+            )
+            for kernel in range(shape.min_kernel, shape.max_kernel + 1)
+        )
+        self.head = nn.Sequential(
+            nn.ReLU() if shape.activation == "relu" else nn.Tanh(),  # it commutes with k-max
+            nn.Dropout(shape.dropout),
+            nn.Linear(len(self.convs) * maps * shape.k, classes),
+        )
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:  # [rows, time, dimensions]
+        x = F.pad(x, (0, 0, 0, max(self.shape.max_kernel - x.shape[1], 0))).transpose(1, 2)
+        pooled = []
+        for conv in self.convs:
+            answers = conv(x)  # [rows, maps, time ± (kernel - 1)]
+            own = (lengths + answers.shape[2] - x.shape[2]).clamp(min=1)
+            pooled.append(kmax_within(answers, own, self.shape.k))
+        return self.head(torch.cat(pooled, dim=1).flatten(1))
+
+
+class KimCNN(WordNetwork):
+    def __init__(self, shape: Shape, encoder: Vocabulary, classes: int) -> None:
+        super().__init__()
+        self.words = WordVectors(encoder.size, encoder.dimensions)
+        self.words.requires_grad_(shape.channels != "static")
+        self.static = None
+        if shape.channels == "multichannel":
+            self.static = WordVectors(encoder.size, encoder.dimensions).requires_grad_(False)
+        self.convnet = ConvNet(shape, encoder.dimensions, classes)
+
+    def forward(self, ids: Ragged) -> Tensor:
+        return sequences.each_row(self._read, ids, self.words.weight.device)
+
+    def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        x = self.words(ids)
+        if self.static is not None:  # the same filters on both channels, summed, see their sum
+            x = x + self.static(ids)
+        return self.convnet(x, lengths)
+
+    def adopt(self, pretrained: dict[str, Tensor]) -> None:
+        super().adopt(pretrained)
+        if self.static is not None:
+            self.static.load_state_dict(self.words.state_dict())

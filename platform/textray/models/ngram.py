@@ -1,0 +1,88 @@
+"""A linear model on hashed word and character n-grams.
+
+It is TF-IDF with two changes. A feature's scale also grows with how unevenly the classes use it,
+after Wang and Manning (2012). And characters are summed for each distinct word, and the words for
+each text, so that a batch spells out a word once and not at every use.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from textray.corpus.ids import Examples
+from textray.models import bags, base
+from textray.models.bags import Bags
+from textray.models.base import Pace, within
+from textray.models.tables import Table
+from textray.text.encoder import Encoder
+from textray.text.ragged import Ragged
+from textray.text.spelling import Hashed
+
+SPACE: dict[str, list[Any]] = {"ngrams": [2, 3], "characters": [0, 5], "lr": [1.0, 2.0, 4.0]}
+
+SMOOTHING = 2  # uses that each class is credited with
+CHARACTER_WEIGHT = 0.7  # beside the words
+
+
+@dataclass(frozen=True)
+class Shape(base.Shape):
+    ngrams: int = within(1, 8, 3)  # the most words in a feature
+    characters: int = within(0, 12, 5)  # and the most characters, from 2
+    buckets: int | None = within(16, 2**26, None)
+
+    @property
+    def pace(self) -> Pace:
+        return bags.PACE
+
+    def suited_to(self, rows: int, classes: int) -> Self:
+        return replace(self, buckets=self.buckets or min(256 * rows, 2**22, 2**25 // classes))
+
+
+class NGram(base.Network):
+    def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
+        super().__init__()
+        assert shape.buckets
+        self.shape = shape
+        self.weights = Table(shape.buckets, classes)
+        self.scales = base.frozen(torch.zeros(shape.buckets))  # 0 for a feature never seen
+
+    def forward(self, ids: Ragged) -> Tensor:
+        phrases, words, spellings = self._features(ids)
+        phrases = phrases.sublinear().scaled(self.scales)
+        words, spellings = words.sublinear(), spellings.scaled(self.scales)
+
+        by_phrases = phrases.look_up(self.weights) / phrases.norms()
+        by_word = spellings.look_up(self.weights)  # [distinct words, classes]
+        by_characters = words.times(by_word) / words.scaled(spellings.norms()[:, 0]).norms()
+        return by_phrases + CHARACTER_WEIGHT * by_characters
+
+    def observe(self, corpus: Iterable[Examples]) -> None:
+        rows, uses = 0, torch.zeros_like(self.weights.weight)  # [buckets, classes]
+        for batch in corpus:
+            phrases, words, spellings = self._features(batch.ids)
+            labels = torch.tensor(batch.labels, dtype=torch.long, device=uses.device)
+            by_word = uses.new_zeros(len(spellings), uses.shape[1])
+            for counts, bag in (uses, phrases), (by_word, words):
+                places = bag.features * uses.shape[1] + labels[bag.rows]
+                counts.view(-1).index_add_(0, places, torch.ones_like(bag.values))
+            uses.index_add_(0, spellings.features, by_word[spellings.rows])
+            rows += len(batch)
+
+        total, shares = uses.sum(dim=1), uses.sum(dim=0).clamp(min=1) / uses.sum()
+        lowest, highest = uses.div_(shares).add_(SMOOTHING * len(shares)).log_().aminmax(dim=1)
+        seen = total > 0
+        self.scales.data[seen] = (bags.idf(total, rows) * (highest - lowest).sqrt())[seen]
+
+    def _features(self, ids: Ragged) -> tuple[Bags, Bags, Bags]:
+        """Texts by word n-grams, texts by distinct words, and those by character n-grams."""
+        hashed, buckets, like = Hashed(ids), len(self.scales), self.scales
+        phrases = hashed.word_ngrams(range(1, self.shape.ngrams + 1), buckets)
+        words, spellings = hashed.character_ngrams(range(2, self.shape.characters + 1), buckets)
+        return (
+            Bags.counting(phrases, like),
+            Bags.counting(words, like),
+            Bags.listing(spellings, like),
+        )

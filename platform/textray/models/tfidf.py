@@ -1,0 +1,54 @@
+"""TF-IDF of words or n-grams, under a logistic or SVM head."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from textray.corpus.ids import Examples
+from textray.models import bags, base
+from textray.models.bags import Bags
+from textray.models.base import Lexicon, Pace, within
+from textray.text.encoder import Encoder
+from textray.text.ragged import Ragged
+from textray.text.vocabulary import UNKNOWN
+
+SPACE: dict[str, list[Any]] = {"ngrams": [1, 2, 3], "head": ["logistic", "svm"]}
+
+
+@dataclass(frozen=True)
+class Shape(base.Shape):
+    ngrams: int = within(1, 5, 2)
+    head: bags.Head = "logistic"
+    vocabulary: int = within(1, 2_000_000, 500_000)
+    min_count: int = within(1, 1_000_000, 2)
+
+    @property
+    def pace(self) -> Pace:
+        return bags.PACE
+
+    @property
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self.vocabulary, self.min_count, self.ngrams)
+
+
+class TfIdf(bags.Linear):
+    def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
+        super().__init__(encoder.size, classes, shape.head)
+        self.idf = base.frozen(torch.ones(encoder.size))
+
+    def forward(self, ids: Ragged) -> Tensor:
+        return self.decide(self._counts(ids).sublinear().scaled(self.idf))
+
+    def observe(self, corpus: Iterable[Examples]) -> None:
+        rows, having = 0, torch.zeros_like(self.idf)
+        for batch in corpus:
+            terms = self._counts(batch.ids)
+            having.index_add_(0, terms.features, torch.ones_like(terms.values))
+            rows += len(batch)
+        self.idf.data = bags.idf(having, rows)
+
+    def _counts(self, ids: Ragged) -> Bags:
+        return Bags.counting(ids.without(UNKNOWN), self.idf)

@@ -1,0 +1,96 @@
+"""The vectors that a network starts with: from where the user says, or from its training rows."""
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from textray import places
+from textray.console import say
+from textray.corpus.prepared import Prepared
+from textray.errors import require
+from textray.folders import scratch
+from textray.inference import devices
+from textray.jobs import TrainJob
+from textray.models.base import Lexicon
+from textray.places import Place
+from textray.settings import Embedding, home
+from textray.stored import write_file
+from textray.text import normalise
+from textray.text.encoder import Encoder
+from textray.text.pieces import Pieces
+from textray.text.vocabulary import Vocabulary
+from textray.vectors import files, skipthought, transformer, word2vec
+
+# In characters. `textray embed` reads a corpus of any size.
+WORD2VEC_SAMPLE, WORD2VEC_EFFORT, SKIPTHOUGHT_SAMPLE = 2**26, 2**24, 2**23
+
+
+def checked_files(lexicon: Lexicon | None) -> list[Place]:
+    """The files that it names. One of another kind is refused here, before any work."""
+    if not (lexicon and lexicon.source):
+        return []
+    if lexicon.vectors == "word2vec":
+        files.read(places.locate(lexicon.source), first=10)
+    elif isinstance(sentence_encoder(lexicon.source), Pieces):
+        return []
+    return [places.locate(lexicon.source)]
+
+
+def sentence_encoder(source: str) -> Encoder:
+    path = places.locate(source)
+    return skipthought.read_vocabulary(path) if path.is_file() else transformer.read_encoder(source)
+
+
+def make(job: TrainJob, corpus: Prepared, encoder: Encoder, folder: Place) -> Place | None:
+    """A file of tensors for the network to `adopt`, if it takes any."""
+    lexicon, path = job.shape.lexicon, folder / "pretrained.safetensors"
+    if job.from_ or not (lexicon and lexicon.vectors):
+        return None
+    if isinstance(encoder, Pieces):
+        tensors = transformer.read_weights(lexicon.source)
+    elif lexicon.source and lexicon.vectors == "skipthought":
+        return places.locate(lexicon.source)
+    else:
+        assert isinstance(encoder, Vocabulary)
+        tensors = (
+            _read(lexicon.source, encoder) if lexicon.source else _train(job, corpus, encoder, path)
+        )
+    write_file(path, safetensors.torch.save(tensors))
+    return path
+
+
+def _read(source: str, vocabulary: Vocabulary) -> dict[str, Tensor]:
+    terms = set(vocabulary.known.to_pylist())
+    vectors = files.read(places.locate(source), first=1, among=terms)
+    found = len(terms.intersection(vectors.words))
+    require(found, f"{source} has a vector for no word of the training rows.")
+    say(f"{source} has vectors for {found:,} of the model's {len(terms):,} words.")
+    return {"vectors": torch.from_numpy(vectors.by_id(vocabulary))}
+
+
+def _train(
+    job: TrainJob, corpus: Prepared, vocabulary: Vocabulary, owner: Place
+) -> dict[str, Tensor]:
+    """With one seed and one word2vec thread, so that a search and `train` get the same."""
+    texts = corpus.first_characters(WORD2VEC_SAMPLE)
+    epochs = WORD2VEC_EFFORT // sum(normalise.lengths(batch).sum() for batch in texts)
+    how = Embedding(
+        "skipgram",
+        vocabulary.dimensions,
+        min_count=job.shape.lexicon.min_count,
+        vocabulary=max(len(vocabulary.known), 2),
+        epochs=min(max(int(epochs), 1), word2vec.MOST_EPOCHS),
+    )
+    with scratch(home(), owner) as folder:
+        vectors = word2vec.train(map(vocabulary.terms_of, texts), how, 1, folder)
+    by_id = torch.from_numpy(vectors.by_id(vocabulary))
+    if job.shape.lexicon.vectors == "word2vec":
+        say(f"Trained vectors for {len(vectors.words):,} words on the training rows.")
+        return {"vectors": by_id}
+
+    device = devices.choose("cpu" if job.hardware.device == "cpu" else "auto")
+    weights, losses = skipthought.train(
+        vocabulary, by_id, corpus.first_characters(SKIPTHOUGHT_SAMPLE), 0, device
+    )
+    say(f"Trained skip-thought vectors for {len(losses):,} steps on the training rows.")
+    return weights

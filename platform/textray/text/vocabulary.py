@@ -1,0 +1,66 @@
+"""The encoder of the word models: an id for each term of a vocabulary."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textray.text import words
+from textray.text.encoder import Encoder
+from textray.text.normalise import join
+from textray.text.ragged import Ragged
+
+UNKNOWN, SENTENCE_END, FIRST_TERM = 1, 2, 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vocabulary(Encoder):
+    kind: str = "words"
+    terms: str = ""  # one on each line, in the order of their ids
+    ngrams: int = 1  # the most tokens in a term
+    sentences: bool = False  # whether their ends are marked
+    dimensions: int = 0  # of a term's vector
+
+    def __call__(self, fields: pa.LargeListArray) -> Ragged:
+        if not self.sentences:
+            return self._ids(self.terms_of(fields)).cut(self.length)
+        sentences = words.sentences(fields)
+        ids = self._ids(self._terms(pc.utf8_lower(sentences.values)))
+        return ids.joined(sentences.offsets.to_numpy(), SENTENCE_END).cut(self.length)
+
+    def terms_of(self, fields: pa.LargeListArray) -> pa.LargeListArray:
+        """Each text's terms, known or not."""
+        return self._terms(join(fields))
+
+    def _terms(self, texts: pa.LargeStringArray) -> pa.LargeListArray:
+        return words.ngrams(words.with_phrases(words.tokens(texts), self._phrases), self.ngrams)
+
+    def _ids(self, terms: pa.LargeListArray) -> Ragged:
+        found = pc.index_in(terms.values, self.known).fill_null(UNKNOWN - FIRST_TERM).to_numpy()
+        return Ragged(found + FIRST_TERM, terms.offsets.to_numpy())
+
+    def knowing(self, terms: Iterable[str]) -> Self:
+        return replace(self, terms="\n".join(terms))
+
+    @cached_property
+    def known(self) -> pa.LargeStringArray:
+        return pa.array(self.terms.split("\n") if self.terms else [], pa.large_string())
+
+    @cached_property
+    def _phrases(self) -> pa.LargeStringArray:
+        return self.known.filter(pc.match_substring_regex(self.known, f"^{words.PHRASE}$"))
+
+    @property
+    def size(self) -> int:
+        return FIRST_TERM + len(self.known)
+
+    @property
+    def unknown(self) -> int:
+        return UNKNOWN
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return ("jieba",)

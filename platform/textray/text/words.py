@@ -1,0 +1,105 @@
+"""The tokenizer: texts to sentences, tokens, phrases and n-grams, each as a list for every row.
+
+A word is a run of letters, digits and combining marks, so a Devanagari word keeps its vowel signs.
+Any other symbol is a token by itself.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textray.text import chinese
+from textray.text.ragged import Ragged, offsets_of
+
+_IN_A_WORD = r"\pL\pM\pN\x{200c}\x{200d}"  # the last two shape Indic and Persian letters
+WORD = rf"[{_IN_A_WORD}]+"
+APART = rf"n't\b|'(?:s|re|ve|ll|d|m)\b|[^{_IN_A_WORD}\s]"  # English's clitics, as GloVe has them
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
+GLUE = "_"  # in a phrase, as in word2vec's files; no word has one
+PHRASE = f"{WORD}{GLUE}{WORD}"
+
+_CLOSERS = r"""[\p{Pf}\p{Pe}"']*"""
+_SENTENCE_END = rf"([.!?؟]{_CLOSERS})\s|([。।॥]{_CLOSERS}|{UNSPACED}[!?]+)|(?i:<br ?/?>)"
+
+
+def tokens(texts: pa.Array, segment: bool = True) -> pa.LargeListArray:
+    """Without `segment`, each Chinese or Japanese character is a token, which is much quicker."""
+    texts = pc.replace_substring(texts, "\u2019", "'")
+    texts = pc.replace_substring_regex(texts, APART if segment else f"{APART}|{UNSPACED}", r" \0 ")
+    if segment and pc.match_substring_regex(texts, r"\p{Han}").true_count:
+        texts = pa.array(map(_segmented, texts.to_pylist()), pa.large_string())
+    return _without_blanks(pc.utf8_split_whitespace(texts))
+
+
+def possible(candidates: list[str]) -> list[str]:
+    """Those that a text can give as a token or a phrase."""
+    listed = pa.array(candidates, pa.large_string())
+    return listed.filter(
+        pc.match_substring_regex(listed, f"^({WORD}|{PHRASE}|{APART})$")
+    ).to_pylist()
+
+
+def sentences(fields: pa.LargeListArray) -> pa.LargeListArray:
+    """A field, a line and HTML's `<br>` end a sentence too. Case is kept."""
+    texts = pc.binary_join(fields, _text("\n"))
+    lines = pc.split_pattern(pc.replace_substring_regex(texts, _SENTENCE_END, "\\1\\2\n"), "\n")
+    trimmed = pc.utf8_trim_whitespace(lines.values)
+    return _without_blanks(pa.ListArray.from_arrays(lines.offsets, trimmed))
+
+
+def with_phrases(rows: pa.LargeListArray, phrases: pa.Array) -> pa.LargeListArray:
+    """Join each pair of tokens that is a phrase. Of two that overlap, the first wins."""
+    if not len(phrases):
+        return rows
+    offsets, place = rows.offsets.to_numpy(), np.arange(len(rows.values))
+    pairs = _extended(rows.values, rows.values, 1, GLUE)
+    found = np.asarray(pc.is_in(pairs, phrases)) & (_room(offsets) > 1)
+    run_start = np.maximum.accumulate(np.where(found, 0, place + 1))
+    joined = found & ((place - run_start) % 2 == 0)
+    return _kept(offsets, pc.if_else(joined, pairs, rows.values), ~np.roll(joined, 1))
+
+
+def ngrams(rows: pa.LargeListArray, longest: int) -> pa.LargeListArray:
+    """Every run of up to so many tokens, in the order in which they start."""
+    if longest == 1:
+        return rows
+    by_size = [rows.values]
+    for size in range(1, longest):
+        by_size.append(_extended(by_size[-1], rows.values, size, " "))
+    starts, sizes = runs(rows.offsets.to_numpy(), range(1, longest + 1))
+    terms = pa.concat_arrays(by_size).take((sizes - 1) * len(rows.values) + starts.values)
+    return pa.LargeListArray.from_arrays(starts.offsets, terms)
+
+
+def runs(offsets: np.ndarray, sizes: range) -> tuple[Ragged, np.ndarray]:
+    """Where each row's runs of items of these sizes start, and the size of each."""
+    fitting = (_room(offsets) - sizes.start + 1).clip(0, len(sizes))
+    before = offsets_of(fitting)
+    starts = np.repeat(np.arange(len(fitting)), fitting)
+    return Ragged(starts, before[offsets]), np.arange(len(starts)) - before[starts] + sizes.start
+
+
+def _room(offsets: np.ndarray) -> np.ndarray:
+    """The items from each to the end of its row."""
+    return np.repeat(offsets[1:], np.diff(offsets)) - np.arange(offsets[-1])
+
+
+def _extended(terms: pa.Array, tokens: pa.Array, ahead: int, glue: str) -> pa.Array:
+    following = pa.concat_arrays([tokens[ahead:], tokens[:ahead]])
+    return pc.binary_join_element_wise(terms, following, _text(glue))
+
+
+def _segmented(text: str) -> str:
+    return chinese.HANZI.sub(lambda hanzi: f" {' '.join(chinese.words(hanzi[0]))} ", text)
+
+
+def _without_blanks(rows: pa.ListArray) -> pa.LargeListArray:
+    return _kept(rows.offsets.to_numpy(), rows.values, pc.binary_length(rows.values).to_numpy() > 0)
+
+
+def _kept(offsets: np.ndarray, values: pa.Array, kept: np.ndarray) -> pa.LargeListArray:
+    return pa.LargeListArray.from_arrays(offsets_of(kept)[offsets], values.filter(kept))
+
+
+def _text(text: str) -> pa.Scalar:
+    return pa.scalar(text, pa.large_string())

@@ -1,0 +1,1 @@
+"""Word and sentence vectors: training them, and taking them from elsewhere."""

@@ -1,0 +1,142 @@
+"""Every family but the two with a fast path, which test_fast_path.py holds to the same."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from samples import WORDS, examples, fields, reviews, scrambled, slim
+from textray.inference import network
+from textray.inference.engine import Engine
+from textray.models import FAMILIES, dcnn, sequences
+from textray.models.base import Pace
+from textray.models.kmax import kmax_within
+from textray.settings import Recipe
+from textray.training.learner import Learner
+from textray.training.schedule import Schedule
+
+SHAPES = [
+    *((name, {}) for name, family in FAMILIES.items() if not family.lengths),
+    ("bow", {"features": "counts", "head": "svm"}),
+    ("centroids", {"features": "mean"}),
+    ("centroids", {"head": "knn"}),
+    ("centroids", {"features": "mean", "head": "knn"}),
+    ("ngram", {"ngrams": 1, "characters": 0}),
+    ("kimcnn", {"channels": "multichannel"}),
+    ("kimcnn", {"channels": "static", "convolution": "narrow", "k": 3, "activation": "tanh"}),
+    ("kimcnn", {"k": 12}),
+    ("dcnn", {"layers": 1}),
+    ("dcnn", {"layers": 3, "k": 9, "dimensions": 5}),
+    ("crnn", {"layers": 5}),
+    ("doccnn", {"channels": "static"}),
+    ("doccnn", {"sentences": "BERT"}),
+    ("doccnn", {"sentences": "BERT", "channels": "nonstatic"}),
+]
+ODD = ["", "superb", "qqq zzz", "好", ".", "<br />", "it is " * 90]
+
+
+@pytest.fixture(params=SHAPES, ids=lambda p: "-".join(map(str, [p[0], *p[1].values()])))
+def model(request):
+    family, shape = request.param
+    if "sentences" in shape:
+        shape = shape | {"sentences": request.getfixturevalue("bert")}
+    return slim(family, **shape)
+
+
+def test_padding_and_batch_mates_change_no_score(model, monkeypatch):
+    rng = random.Random(0)
+    texts = ODD + [" ".join(rng.choices(WORDS, k=rng.randint(1, 40))) for _ in range(25)]
+    net, ids = scrambled(model).double(), model.encoder(fields(texts))
+    with torch.no_grad():
+        alone = torch.cat([net(model.encoder(fields([text]))) for text in texts])
+        torch.testing.assert_close(net(ids), alone, rtol=0, atol=1e-9)
+        monkeypatch.setattr(sequences, "SHORT", 10**6)  # all are padded to the longest
+        torch.testing.assert_close(net(ids), alone, rtol=0, atol=1e-9)
+    assert len(alone.unique(dim=0)) > 10
+
+
+def test_a_step_on_odd_texts_reaches_every_weight(model):
+    """DDP waits for all gradients, whatever rows a worker gets."""
+    for text in ODD[1:]:
+        net, batch = scrambled(model).train(), examples([(text, "good")], model)
+        net(batch.ids).square().sum().backward()
+        for name, weight in net.named_parameters():
+            assert not weight.requires_grad or weight.grad.to_dense().isfinite().all(), (text, name)
+
+
+def test_dense_gradients_give_the_weights_that_sparse_ones_do(model):
+    """A GPU takes the dense way."""
+    batch, results = examples(reviews(16), model), []
+    for sparse in True, False:
+        net = scrambled(model).double()
+        learner = Learner(model.family, net, Schedule.of(Recipe(), 16, Pace()), np.ones(3))
+        for layer in net.modules():
+            layer.sparse = sparse and getattr(layer, "sparse", False)
+        for step in range(3):
+            learner.step(batch, step)
+        results.append(net.state_dict())
+    torch.testing.assert_close(*results, rtol=0, atol=1e-7)
+
+
+GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
+
+
+@pytest.mark.parametrize("device", ["cpu", GPU])
+def test_mixed_precision_trains_and_scores(model, device):
+    batch, net = examples(reviews(16), model), scrambled(model).to(device)
+    pace = FAMILIES[model.family].shape(**model.shape).pace
+    learner = Learner(
+        model.family,
+        net,
+        Schedule.of(Recipe(epochs=12, batch_size=16), 16, pace),
+        np.ones(3),
+        torch.bfloat16,
+    )
+    exact, rough = (Engine(model.family, net, torch.device(device), p) for p in ("fp32", "bf16"))
+
+    def loss():
+        return -np.log(exact.probabilities(batch.ids)[np.arange(16), batch.labels]).mean()
+
+    before = loss()
+    for step in range(12):
+        learner.step(batch, step)
+    assert loss() < before
+    assert np.median(abs(rough.probabilities(batch.ids) - exact.probabilities(batch.ids))) < 0.02
+
+
+def test_a_warm_start_keeps_each_known_class(model):
+    grown = slim(model.family, labels=("new", *model.labels[::-1]), **model.shape)
+    trained, fresh = scrambled(model), scrambled(grown, seed=1)
+    network.inherit(fresh, grown.labels, network.store(model, trained))
+    ids = examples(reviews(5), model).ids
+    torch.testing.assert_close(fresh(ids)[:, [3, 2, 1]], trained(ids))
+
+
+def test_static_vectors_stay_and_the_other_channel_moves():
+    model = slim("kimcnn", channels="multichannel")
+    net = scrambled(model)
+    before = [table.weight.clone() for table in (net.static, net.words)]
+    learner = Learner("kimcnn", net, Schedule.of(Recipe(), 8, Pace()), np.ones(3))
+    learner.step(examples(reviews(8), model), 0)
+    assert (net.static.weight.equal(before[0]), net.words.weight.equal(before[1])) == (True, False)
+
+
+def test_the_sizes_are_the_papers():
+    kim = network.build(slim("kimcnn", width=1, dimensions=300))
+    assert sum(weight.numel() for weight in kim.convnet.parameters()) == 360_300 + 301 * 3
+    assert network.build(slim("dcnn", width=1, dimensions=48)).head[-1].in_features == 672
+    assert [dcnn.dynamic_k(3, layer, 3, torch.tensor(18)) for layer in (1, 2, 3)] == [12, 6, 3]
+
+
+def test_dcnn_mixes_rows_only_by_folding():
+    layer, x, five = dcnn.Layer(4, 1, 3, 2), torch.randn(1, 4, 5), torch.tensor([5])
+    changed = x + torch.tensor([0, 0, 1.0, 0])[:, None]
+    moved = (layer(x, five, five)[0] != layer(changed, five, five)[0]).any(dim=2)
+    assert moved.tolist() == [[False] * 3 + [True] * 3]
+
+
+def test_dynamic_kmax_keeps_each_rows_own_count_in_order():
+    x = torch.tensor([[[3.0, -1, 5, 4, 9]], [[-2, -7, -1, 8, 8]], [[1, 6, 6, 6, 6]]])
+    found = kmax_within(x, lengths=torch.tensor([4, 3, 1]), k=torch.tensor([3, 2, 3]))
+    assert found[:, 0].tolist() == [[3, 5, 4], [-2, -1, 0], [1, 0, 0]]

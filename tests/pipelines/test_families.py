@@ -1,0 +1,135 @@
+"""Every family on the one path, with real Ray and MLflow."""
+
+import json
+from itertools import pairwise
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import textray
+from samples import WORDS, cli, fields, reviews, write_csv
+from textray import TextrayError, schema
+from textray.cluster import session
+from textray.corpus.prepared import Prepared
+from textray.jobs import TrainJob
+from textray.models import FAMILIES
+from textray.pipelines.train import encoding
+from textray.vectors import files
+
+SETTINGS = {
+    "vdcnn": {"width": 0.125, "epochs": 4},
+    "charcnn": {"width": 0.125, "epochs": 8},
+    "crnn": {"width": 0.25, "epochs": 6},
+    "ngram": {"workers": 2},
+    "tfidf": {"head": "svm"},
+    "centroids": {"dimensions": 16},
+    "kimcnn": {"channels": "multichannel", "dimensions": 16, "epochs": 3, "workers": 2},
+    "dcnn": {"dimensions": 16, "epochs": 3},
+    "lstm": {"width": 0.06, "dimensions": 16, "epochs": 5},
+    "han": {"width": 0.3, "dimensions": 16, "epochs": 5},
+    "doccnn": {"dimensions": 16, "epochs": 6},
+}
+ODD = ["superb", "qqq zzz", "\N{SNOWMAN}", "it is awful. " * 50]
+
+
+@pytest.fixture(scope="module")
+def prepared(cluster, corpus, tmp_path_factory):
+    textray.prepare(corpus / "train.csv", folder := tmp_path_factory.mktemp("all") / "prepared")
+    return folder
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "pretrained"])
+def test_a_family_trains_loads_in_a_fresh_process_and_scores(family, prepared, tmp_path, request):
+    settings = {"model": family, **SETTINGS.get(family, {})}
+    if family == "pretrained":
+        settings = {"model": "doccnn", "sentences": request.getfixturevalue("bert"), "epochs": 10}
+    run = textray.train(prepared, name=f"family-{family}", **settings)
+    assert run.validation.accuracy > 0.9
+
+    rows = reviews(40, seed=5)
+    texts = [*(text for text, _ in rows), *ODD]
+    fresh = json.loads(cli("predict", run.model, *texts, "", "--json").stdout)["predictions"]
+    assert (
+        np.mean([p["prediction"] == label for p, (_, label) in zip(fresh, rows, strict=False)])
+        > 0.85
+    )
+    assert [p["error"] for p in fresh] == [None] * len(texts) + ["no text"]
+
+    request.getfixturevalue("without_ray")
+    textray.score(
+        run.model,
+        write_csv(tmp_path / "a.csv", [[t] for t in texts[::-1]], ["text"]),
+        tmp_path / "out",
+    )
+    scored = pq.read_table(tmp_path / "out")["probabilities"].to_pylist()[::-1]
+    classifier = textray.load(run.model)
+    for text, there, in_a_part in zip(texts, fresh, scored, strict=False):
+        alone = pytest.approx(classifier.predict(text)[0].probabilities, abs=1e-4)
+        assert there["probabilities"] == alone
+        assert in_a_part == alone
+    assert classifier.probabilities(fields([""])).sum() == pytest.approx(1)
+
+
+def test_a_file_of_vectors_brings_phrases_and_words_that_training_lacks(prepared, tmp_path):
+    terms = [*WORDS, "Splendid", "Red_Box", "not a token"]
+    matrix = np.random.default_rng(0).normal(size=(len(terms), 10))
+    matrix[terms.index("Splendid")] = matrix[terms.index("superb")]
+    files.write(path := tmp_path / "v.txt", files.Vectors(terms, matrix))
+    run = textray.train(
+        prepared, name="static", model="kimcnn", channels="static", vectors=path, epochs=5
+    )
+
+    path.unlink()
+    classifier = textray.load(run.model)
+    assert len(classifier.config.encoder(fields(["a red box"])).values) == 2
+    new, known = classifier.predict(["it is splendid", "it is superb"])
+    assert (new.prediction, new.probabilities) == ("good", pytest.approx(known.probabilities))
+
+    again = textray.train(prepared, name="warm", from_=run.model, epochs=1, epoch_steps=1, lr=1e-6)
+    assert again.validation.confusion == run.validation.confusion
+
+
+def test_no_word_of_the_validation_or_test_rows_enters_a_vocabulary(cluster, tmp_path):
+    rows = [(f"{text} only{i} only{i}", label) for i, (text, label) in enumerate(reviews(200))]
+    test = write_csv(tmp_path / "test.csv", [("tested tested", "good")])
+    textray.prepare(write_csv(tmp_path / "a.csv", rows), tmp_path / "p", test=test)
+    corpus = Prepared.open(tmp_path / "p")
+    known = encoding.fit(schema.parse(TrainJob, {"data": "p", "model": "bow"}), corpus, None).known
+    own = {
+        word for [text] in corpus.sample(200).to_pylist() for word in text.split() if "only" in word
+    }
+    assert {term for term in known.to_pylist() if term.startswith(("only", "tested"))} == own
+    assert len(own) == corpus.manifest.splits["train"] < 200
+
+
+def test_one_search_spans_families_and_their_vectors(prepared, tmp_path):
+    stories = tmp_path / "stories.txt"
+    stories.write_text("\n".join(f"{a}. {b}." for (a, _), (b, _) in pairwise(reviews(300))))
+    textray.embed(stories, tmp_path / "thoughts", method="skipthought", dimensions=8)
+    space = {"model": ["tfidf", "doccnn"], "ngrams": [1, 2]}
+    search = textray.tune(
+        prepared, name="across", space=space, sentences=tmp_path / "thoughts", epochs=2, grace=1
+    )
+    sizes = {
+        tuple(trial.params.values()): trial.parameters for trial in search.trials if trial.has_model
+    }
+    assert sizes.keys() == {("tfidf", 1), ("tfidf", 2), ("doccnn",)}
+    assert sizes["tfidf", 1] < sizes["tfidf", 2]
+    assert search.validation.accuracy > 0.9
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": "han", "vectors": "absent.txt"}, "No such file of vectors"),
+        ({"model": "lstm", "vectors": __file__}, "holds no word vectors"),
+        ({"model": "doccnn", "sentences": __file__}, "is no skip-thought encoder"),
+        ({"model": "doccnn", "sentences": "/no/such/folder"}, "nor a transformer"),
+        ({"model": "kimcnn", "recipe": "paper"}, "For kimcnn, leave it out"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(settings, message, corpus, monkeypatch):
+    monkeypatch.delattr(session, "connected")
+    with pytest.raises(TextrayError, match=message):
+        textray.train(corpus, **settings)

@@ -136,7 +136,7 @@ class Embedding:
     dimensions: int = 100
     window: int = 5
     min_count: int = 5
-    vocabulary: int = 500_000
+    vocabulary: int | None = None
     phrases: bool = False
     epochs: int | None = None
     seed: int = 0
@@ -144,8 +144,13 @@ class Embedding:
     def __post_init__(self) -> None:
         _require_positive(self, "window", "min_count", "epochs")
         require(2 <= self.dimensions <= 1024, "dimensions must be from 2 to 1,024.")
-        require(2 <= self.vocabulary <= 2_000_000, "vocabulary must be from 2 to 2,000,000.")
+        require(2 <= self.most_words <= 2_000_000, "vocabulary must be from 2 to 2,000,000.")
         require(0 <= self.seed < 2**32, "seed must be from 0 to 4294967295.")
+
+    @property
+    def most_words(self) -> int:
+        unasked = 20_000 if self.method == "skipthought" else 500_000
+        return unasked if self.vocabulary is None else self.vocabulary
 
 
 @dataclass(frozen=True)

@@ -2,30 +2,29 @@
 
 import numpy as np
 import torch
-from torch import nn
 
 from textray import models
+from textray.models.base import Network
 from textray.settings import Precision
 from textray.text.ragged import Ragged
 
-# Characters in a batch: on a CPU, few enough for the activations to stay in cache.
-BATCH_CHARACTERS = {"cpu": 2**15, "cuda": 2**18}
-ROW_OVERHEAD = 64  # what a row costs beyond its text, in characters
+# Ids in a batch: on a CPU, few enough for the activations to stay in cache.
+BATCH_IDS = {"cpu": 2**15, "cuda": 2**18}
+ROW_OVERHEAD = 64  # what a row costs beyond its text, in ids
 
 
 class Engine:
     def __init__(
-        self, family: str, network: nn.Module, device: torch.device, precision: Precision = "fp32"
+        self, family: str, network: Network, device: torch.device, precision: Precision = "fp32"
     ) -> None:
         self.fast = models.family(family).fast(network).to(device)
         self.device, self.precision = device, precision
+        self.batch = max(BATCH_IDS[device.type], network.least_batch)
 
     def probabilities(self, ids: Ragged) -> np.ndarray:
         """[rows, classes], for one row or more. Rows of like length are batched together."""
         order = np.argsort(ids.lengths, kind="stable")
-        batch_of = (
-            np.cumsum(ids.lengths[order] + ROW_OVERHEAD) // BATCH_CHARACTERS[self.device.type]
-        )
+        batch_of = np.cumsum(ids.lengths[order] + ROW_OVERHEAD) // self.batch
         batches = np.split(order, np.flatnonzero(np.diff(batch_of)) + 1)
         self.fast.eval()
         with (

@@ -27,7 +27,7 @@ def store(config: ModelConfig, network: nn.Module) -> StoredModel:
     return StoredModel(config, safetensors.torch.save(tensors))
 
 
-def restore(model: StoredModel) -> nn.Module:
+def restore(model: StoredModel) -> Network:
     with torch.device("meta"):  # no time spent on random weights, and the caller's seed untouched
         network = build(model.config)
     network.load_state_dict(safetensors.torch.load(model.weights), assign=True)

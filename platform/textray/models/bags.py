@@ -72,6 +72,14 @@ class Bags:
             _SparseProduct.apply(self, table.weight) if table.sparse else self.times(table.weight)
         )
 
+    def transposed(self) -> tuple[Tensor, Self]:
+        """The features that are in use, and a bag of rows for each. Only on a CPU."""
+        keys = np.sort(self.features.numpy() << 32 | np.arange(len(self.features)))
+        order, features = torch.from_numpy(keys & 0xFFFFFFFF), torch.from_numpy(keys >> 32)
+        used, numbers, uses = features.unique_consecutive(return_inverse=True, return_counts=True)
+        rows, values = (each.index_select(0, order) for each in (self.rows, self.values))
+        return used, type(self)(numbers, rows, values, F.pad(uses.cumsum(0), (1, 0)))
+
     def norms(self) -> Tensor:
         """[rows, 1], and never 0."""
         squares = torch.segment_reduce(self.values.square(), "sum", offsets=self.offsets)
@@ -88,16 +96,10 @@ class _SparseProduct(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        bags = context.bags
-        keys = np.sort(bags.features.numpy() << 32 | np.arange(len(bags.features)))
-        order, features = torch.from_numpy(keys & 0xFFFFFFFF), keys >> 32
-        starts = np.flatnonzero(np.diff(features, prepend=-1, append=-1))
-        rows, values = (each.index_select(0, order) for each in (bags.rows, bags.values))
-        transposed = Bags(torch.from_numpy(features), rows, values, torch.from_numpy(starts))
-        used = torch.from_numpy(features[starts[:-1]])[None]
-        sums = transposed.times(gradient.contiguous())
+        used, by_feature = context.bags.transposed()
+        sums = by_feature.times(gradient.contiguous())
         return None, torch.sparse_coo_tensor(
-            used, sums, context.shape, is_coalesced=True, check_invariants=False
+            used[None], sums, context.shape, is_coalesced=True, check_invariants=False
         )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from textray.corpus.ids import Examples
@@ -38,10 +39,12 @@ class Shape(base.Shape):
         return bags.PACE
 
     def suited_to(self, rows: int, classes: int) -> Self:
-        return replace(self, buckets=self.buckets or min(256 * rows, 2**22, 2**25 // classes))
+        return replace(self, buckets=self.buckets or min(256 * rows, 2**22, 2**26 // classes))
 
 
 class NGram(base.Network):
+    least_batch = 2**20  # the more texts, the more words they share
+
     def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
         super().__init__()
         assert shape.buckets
@@ -63,12 +66,10 @@ class NGram(base.Network):
         rows, uses = 0, torch.zeros_like(self.weights.weight)  # [buckets, classes]
         for batch in corpus:
             phrases, words, spellings = self._features(batch.ids)
-            labels = torch.tensor(batch.labels, dtype=torch.long, device=uses.device)
-            by_word = uses.new_zeros(len(spellings), uses.shape[1])
-            for counts, bag in (uses, phrases), (by_word, words):
-                places = bag.features * uses.shape[1] + labels[bag.rows]
-                counts.view(-1).index_add_(0, places, torch.ones_like(bag.values))
-            uses.index_add_(0, spellings.features, by_word[spellings.rows])
+            labels = torch.tensor(batch.labels).long()
+            classes = F.one_hot(labels, uses.shape[1]).to(uses)
+            for bag, by_row in (phrases, classes), (spellings, _having(words, classes)[1]):
+                uses.index_add_(0, *_having(bag, by_row))
             rows += len(batch)
 
         total, shares = uses.sum(dim=1), uses.sum(dim=0).clamp(min=1) / uses.sum()
@@ -86,3 +87,9 @@ class NGram(base.Network):
             Bags.counting(words, like),
             Bags.listing(spellings, like),
         )
+
+
+def _having(bag: Bags, by_row: Tensor) -> tuple[Tensor, Tensor]:
+    """The features that are in use, and for each the sum over the rows that have it."""
+    used, by_feature = bag.valued(bag.values.sign()).transposed()
+    return used, by_feature.times(by_row)

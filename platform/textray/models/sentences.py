@@ -44,7 +44,7 @@ class Transformer(nn.Module):
         with torch.device("cpu"):  # it has buffers that are not stored
             config = AutoConfig.for_model(**encoder.transformer)
             self.model: Any = AutoModel.from_config(
-                config, dtype=torch.float32, trust_remote_code=False
+                config, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False
             )
         if getattr(self.model, "pooler", None) is not None:
             self.model.pooler = None  # DDP would wait for its gradient

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from textray.errors import require
 from textray.models import base
 from textray.models.base import Lexicon, within
 from textray.text.ragged import PADDING
 
+MAX_WEIGHTS = 2**29
 RANDOM_STD, PRETRAINED_STD = 0.05, 0.25
 
 
@@ -16,6 +18,11 @@ class Table(nn.Embedding):
     """It starts at zero. `rate` and `damping` are for its optimiser, `RowAdagrad`."""
 
     def __init__(self, rows: int, width: int, rate: float = 1, damping: float = 1) -> None:
+        require(
+            rows * width <= MAX_WEIGHTS,
+            f"A table of {rows:,} x {width:,} weights is above the limit of {MAX_WEIGHTS:,}. "
+            "Lower vocabulary or buckets.",
+        )
         super().__init__(rows, width, sparse=True, _weight=torch.zeros(rows, width))
         self.rate, self.damping = rate, damping
 

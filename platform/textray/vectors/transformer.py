@@ -10,6 +10,8 @@ from textray.errors import TextrayError, require
 from textray.text import pieces
 from textray.text.pieces import Pieces
 
+FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+
 
 def read_encoder(name: str) -> Pieces:
     config, tokenizer = _load("AutoConfig", name), _load("AutoTokenizer", name)
@@ -35,11 +37,14 @@ def read_weights(name: str) -> dict[str, Tensor]:
 
 
 def _load(kind: str, name: str, **options: Any) -> Any:
+    """From a folder, as transformers would ask the hub to convert a model with no safetensors."""
     pieces.check_installed()
     import transformers
+    from huggingface_hub import snapshot_download
 
     try:
-        source = str(Path(name).expanduser())
+        folder = Path(name).expanduser()
+        source = str(folder) if folder.is_dir() else snapshot_download(name, allow_patterns=FILES)
         return getattr(transformers, kind).from_pretrained(
             source, trust_remote_code=False, **options
         )

@@ -28,7 +28,7 @@ def train(
 
     with atomically(corpus := folder / "tokens.txt", durable=False) as stream:
         counted = counts.total(_written(texts, stream))
-    known = counts.commonest(counted, how.vocabulary, how.min_count).to_pydict()
+    known = counts.commonest(counted, how.most_words, how.min_count).to_pydict()
     require(
         len(known["term"]) > 1,
         f"Too few words occur {how.min_count} times for vectors. Add text, or lower min_count.",

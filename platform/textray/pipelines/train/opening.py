@@ -7,12 +7,14 @@ import numpy as np
 
 from textray.console import say
 from textray.corpus.prepared import REJECTS, Prepared
+from textray.inference import network
 from textray.inference.config import ModelConfig
 from textray.jobs import TrainJob
 from textray.pipelines.train import encoding
 from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.unfinished import RunRecord, Slot
 from textray.text.encoder import Encoder
+from textray.text.vocabulary import Vocabulary
 from textray.tracking.runs import Run
 from textray.training.checkpoint import Progress
 from textray.training.schedule import Schedule, class_weights
@@ -31,6 +33,7 @@ def begin(inputs: Inputs, corpus: Prepared, slot: Slot[RunRecord], run: Run) -> 
         config = configure(job, corpus, encoding.fit(job, corpus, inputs.base))
         schedule = Schedule.of(job.training, corpus.manifest.splits["train"], job.shape.pace)
         class_weights(job.training, config.labels, np.ones(len(config.labels)))  # or refuse them
+        network.count_parameters(config)  # or a table that is too large
         rows = corpus.manifest.fingerprint
         record = RunRecord(run.id, run.id, inputs.files, rows, inputs.base_uri, config, schedule)
     if not slot.record or slot.record.run_id != run.id:
@@ -77,5 +80,7 @@ def attach_corpus(run: Run, corpus: Prepared) -> None:
 
 def configure(job: TrainJob, corpus: Prepared, fitted: Encoder) -> ModelConfig:
     labels, origin = list(corpus.manifest.labels), corpus.manifest.origin
-    shape = job.shape.suited_to(corpus.manifest.splits["train"], len(labels))
-    return ModelConfig(job.model, asdict(shape), encoding.at_length(fitted, job), labels, origin)
+    shape = asdict(job.shape.suited_to(corpus.manifest.splits["train"], len(labels)))
+    if isinstance(fitted, Vocabulary) and "dimensions" in shape:
+        shape["dimensions"] = fitted.dimensions  # a file of vectors has the last word
+    return ModelConfig(job.model, shape, encoding.at_length(fitted, job), labels, origin)

@@ -49,7 +49,7 @@ def make(job: TrainJob, corpus: Prepared, encoder: Encoder, folder: Place) -> Pl
     if isinstance(encoder, Pieces):
         tensors = transformer.read_weights(lexicon.source)
     elif lexicon.source and lexicon.vectors == "skipthought":
-        return places.locate(lexicon.source)
+        tensors = safetensors.torch.load(places.locate(lexicon.source).read_bytes())
     else:
         assert isinstance(encoder, Vocabulary)
         tensors = (

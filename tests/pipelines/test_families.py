@@ -2,6 +2,7 @@
 
 import json
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -125,7 +126,8 @@ def test_one_search_spans_families_and_their_vectors(prepared, tmp_path):
         ({"model": "han", "vectors": "absent.txt"}, "No such file of vectors"),
         ({"model": "lstm", "vectors": __file__}, "holds no word vectors"),
         ({"model": "doccnn", "sentences": __file__}, "is no skip-thought encoder"),
-        ({"model": "doccnn", "sentences": "/no/such/folder"}, "nor a transformer"),
+        ({"model": "doccnn", "sentences": "thoughts.st"}, "is no file or folder"),
+        ({"model": "doccnn", "sentences": Path(__file__).parent}, "nor a transformer"),
         ({"model": "kimcnn", "recipe": "paper"}, "For kimcnn, leave it out"),
     ],
 )

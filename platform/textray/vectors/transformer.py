@@ -42,8 +42,12 @@ def _load(kind: str, name: str, **options: Any) -> Any:
     import transformers
     from huggingface_hub import snapshot_download
 
+    folder = Path(name).expanduser()
+    require(  # a mistyped path is not sent to the hub
+        folder.is_dir() or (name.count("/") == 1 and not folder.parent.exists()),
+        f"sentences={name} is no file or folder. A name on the hub is OWNER/MODEL.",
+    )
     try:
-        folder = Path(name).expanduser()
         source = str(folder) if folder.is_dir() else snapshot_download(name, allow_patterns=FILES)
         return getattr(transformers, kind).from_pretrained(
             source, trust_remote_code=False, **options

@@ -49,7 +49,7 @@ setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv
   - python3 -m venv ~/venv
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
-  - cd ~/textray && ~/venv/bin/pip install --constraint constraints.txt '.[pinyin,s3]'
+  - cd ~/textray && ~/venv/bin/pip install --constraint constraints.txt '.[pinyin,pretrained,s3]'
 head_setup_commands: []
 
 head_start_ray_commands:

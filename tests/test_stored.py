@@ -6,16 +6,28 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+import safetensors.torch
 
 import textray
-from samples import register_folder
+from samples import fields, register_folder
+from textray import console
 from textray.corpus import chunks
 from textray.corpus.prepared import Prepared, read_shard
+from textray.models.sentences import SkipThought
+from textray.vectors import skipthought
 
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("model", ["v1/charcnn", "v1/vdcnn", "v2/pinyin"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        "v1/charcnn",
+        "v1/vdcnn",
+        "v2/pinyin",
+        *sorted(f"v3/{each.name}" for each in (STORED / "v3").iterdir()),
+    ],
+)
 def test_a_stored_model_gives_the_probabilities_that_it_gave(model):
     recorded = json.loads((STORED / model / "probabilities.json").read_text())
     predictions = textray.load(STORED / model, "cpu").predict(list(recorded))
@@ -92,3 +104,37 @@ def test_a_stored_search_resumes(cluster, tmp_path):
     assert (ended.params["lr"], ended.validation_log_loss) == (0.00351, 0.6968236381989176)
     assert (running.params["lr"], running.status, running.steps) == (0.00604, "finished", 8)
     assert new.has_model
+
+
+def test_a_stored_ngram_run_and_bow_search_resume(cluster, tmp_path):
+    from textray.pipelines.train import unfinished
+    from textray.pipelines.tune import ledger
+    from textray.schema import TrainJob, TuneJob, parse
+
+    def stored(name, key):
+        storage = shutil.copytree(STORED / "v2" / name, tmp_path / name)
+        (storage / "unfinished/key").rename(storage / "unfinished" / key)
+        return storage
+
+    common = {"data": STORED / "v2/prepared", "name": "resumed", "epochs": 2, "epoch_steps": 4}
+    run = common | {"model": "ngram", "buckets": 256}
+    search = common | {"model": "bow", "space": {"lr": [1, 2]}}
+    with console.stderr.capture() as said:
+        textray.train(
+            **run, storage=stored("storage", unfinished.key(parse(TrainJob, run), "resumed"))
+        )
+        tuned = textray.tune(
+            **search, storage=stored("search", ledger.key(parse(TuneJob, search), "resumed"))
+        )
+    assert "at step 4 of 8" in said.get()
+    assert "Trials that ended: 1" in said.get()
+    assert [trial.has_model for trial in tuned.trials] == [True, True]
+
+
+def test_a_stored_skip_thought_encoder_opens_whole():
+    path = STORED / "v1/skipthought.safetensors"
+    vocabulary = skipthought.read_vocabulary(path)
+    encoder = SkipThought(vocabulary)
+    encoder.load_state_dict(safetensors.torch.load_file(path))
+    sentences, _ = encoder.split(vocabulary(fields(["It is red. It is superb."])))
+    assert encoder(sentences).unique(dim=0).shape == (2, 4)

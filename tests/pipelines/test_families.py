@@ -9,10 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import textray
-from samples import WORDS, cli, fields, reviews, write_csv
+from samples import WORDS, cli, fields, reviews, slim, write_csv
 from textray import TextrayError, schema
 from textray.cluster import session
 from textray.corpus.prepared import Prepared
+from textray.inference import network
 from textray.jobs import TrainJob
 from textray.models import FAMILIES
 from textray.pipelines.train import encoding
@@ -135,3 +136,9 @@ def test_a_mistake_is_refused_before_any_work(settings, message, corpus, monkeyp
     monkeypatch.delattr(session, "connected")
     with pytest.raises(TextrayError, match=message):
         textray.train(corpus, **settings)
+
+
+def test_a_table_past_the_limit_is_refused():
+    labels = list(map(str, range(9)))
+    with pytest.raises(TextrayError, match="Lower vocabulary or buckets"):
+        network.count_parameters(slim("ngram", labels, buckets=2**26))

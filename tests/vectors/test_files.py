@@ -107,5 +107,5 @@ def test_probes_agree_with_gensims(file):
 
     as_csv = file("Word 1,Word 2,Human (mean)\r\n" + "\r\n".join(pairs).replace("\t", ","))
     assert textray.probe(path, wordsim=as_csv).wordsim == found.wordsim
-    with pytest.raises(TextrayError, match="line 2: it should have four words"):
+    with pytest.raises(TextrayError, match="line 1: it should have four words"):
         textray.probe(path, analogies=wordsim)

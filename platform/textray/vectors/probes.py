@@ -17,7 +17,12 @@ from textray.vectors.files import Vectors, fold
 
 CANDIDATES = 300_000  # the commonest words, among which answers are sought
 NEIGHBOURS = 8
+LONGEST_LINE = 300
 SAMPLE_RANKS = (50, 100, 200, 400, 800)  # the words whose neighbours are shown unasked
+
+FOUR_WORDS = r"\s+".join([r"(\S+)"] * 4)
+JUDGED_PAIR = r'"?([^\t,;]+?)"?[\s,;]+' * 2 + r'"?(-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"?(?:\t.*)?'
+HEADER = r'"?word ?1\b'
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,8 @@ class Questions:
     @classmethod
     def read(cls, asked: Probing) -> Self:
         near = [GLUE.join(fold(word).split()) for word in asked.near]
-        analogies = _rows(asked.analogies, r"(\S+)\s+(\S+)\s+(\S+)\s+(\S+)", "four words")
-        pair = r'"?([^\t,;]+?)"?[\s,;]+"?([^\t,;]+?)"?[\s,;]+"?(-?\d+(?:[.,]\d+)?)"?'
-        return cls(near, analogies, _rows(asked.wordsim, pair, "two words and a number"))
+        analogies = _rows(asked.analogies, FOUR_WORDS, "four words")
+        return cls(near, analogies, _rows(asked.wordsim, JUDGED_PAIR, "two words and a number"))
 
     @property
     def words(self) -> set[str]:
@@ -94,15 +98,16 @@ def _wordsim(rows: Sequence[list[str]], index: dict[str, int], unit: np.ndarray)
 
 
 def _rows(name: str | None, pattern: str, form: str) -> list[list[str]]:
-    """`#` starts a comment and `:` a section. The first other line may be a header."""
+    """`#` starts a comment and `:` a section. A header starts with `Word 1`."""
     if name is None:
         return []
     require((path := places.locate(name)).is_file(), f"No such file: {name}")
     rows = []
-    for i, (number, line) in enumerate(_lines(File(name, path))):
-        found = re.fullmatch(pattern, line)
-        require(found or not i, f"{name}, line {number}: it should have {form}.")
-        rows += [[GLUE.join(part.split()) for part in found.groups()]] if found else []
+    for number, line in _lines(File(name, path)):
+        if found := len(line) <= LONGEST_LINE and re.fullmatch(pattern, line):
+            rows.append([GLUE.join(part.split()) for part in found.groups()])
+        else:
+            require(re.match(HEADER, line), f"{name}, line {number}: it should have {form}.")
     require(rows, f"{name} has no line with {form}.")
     return rows
 

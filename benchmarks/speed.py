@@ -21,7 +21,7 @@ import torch.nn.functional as F
 
 from textray import models
 from textray.corpus import chunks, sources
-from textray.corpus.ids import Examples
+from textray.corpus.examples import Examples
 from textray.corpus.origin import Origin
 from textray.inference import devices, network
 from textray.inference.classifier import Classifier

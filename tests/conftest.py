@@ -117,6 +117,7 @@ def corpus(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bert(tmp_path_factory):
+    pytest.importorskip("transformers")
     return str(write_transformer(tmp_path_factory.mktemp("bert")))
 
 

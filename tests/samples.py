@@ -13,7 +13,8 @@ import torch
 
 from textray import models
 from textray.corpus import chunks, sources
-from textray.corpus.ids import Examples, IdShard
+from textray.corpus.examples import Examples
+from textray.corpus.ids import IdShard
 from textray.corpus.origin import Origin
 from textray.inference import network
 from textray.inference.config import ModelConfig, StoredModel

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -50,3 +52,10 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
     path.write_text(json.dumps({**json.loads(path.read_text()), "format_version": 99}))
     with pytest.raises(textray.TextrayError, match="format_version 99"):
         textray.load(tmp_path)
+
+
+def test_a_served_model_needs_no_library_beyond_its_requirements():
+    absent = ["gensim", "openpyxl", "ray", "rich", "sklearn", "transformers", "typer", "upath"]
+    hide = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    script = f"{hide}; import textray.inference.classifier"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

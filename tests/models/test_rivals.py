@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from samples import WORDS, examples, fields, reviews, scrambled, slim
+from samples import CUES, WORDS, examples, fields, reviews, scrambled, slim
 from textray.inference import network
 from textray.inference.engine import Engine
 from textray.models import FAMILIES, dcnn, sequences
@@ -140,3 +140,14 @@ def test_dynamic_kmax_keeps_each_rows_own_count_in_order():
     x = torch.tensor([[[3.0, -1, 5, 4, 9]], [[-2, -7, -1, 8, 8]], [[1, 6, 6, 6, 6]]])
     found = kmax_within(x, lengths=torch.tensor([4, 3, 1]), k=torch.tensor([3, 2, 3]))
     assert found[:, 0].tolist() == [[3, 5, 4], [-2, -1, 0], [1, 0, 0]]
+
+
+def test_a_mistyped_label_hardly_moves_ngrams_scales():
+    def scales(labels, extra):
+        model = slim("ngram", labels)
+        net = network.build(model)
+        net.observe([examples(reviews(2000) + extra, model)])
+        return net.scales
+
+    clean, typo = scales(CUES, []), scales([*CUES, "godo"], [("superb box", "godo")])
+    assert torch.cosine_similarity(clean, typo, dim=0) > 0.99

@@ -140,5 +140,5 @@ def test_a_mistake_is_refused_before_any_work(settings, message, corpus, monkeyp
 
 def test_a_table_past_the_limit_is_refused():
     labels = list(map(str, range(9)))
-    with pytest.raises(TextrayError, match="Lower vocabulary or buckets"):
+    with pytest.raises(TextrayError, match="Lower vocabulary, buckets"):
         network.count_parameters(slim("ngram", labels, buckets=2**26))

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samples import config, fields, random_ids
-from textray.corpus.ids import Augmenter, Examples, IdShard, quantize
+from textray.corpus.examples import Examples
+from textray.corpus.ids import Augmenter, IdShard, quantize
 from textray.text.thesaurus import Thesaurus
 from textray.training.batches import Batches, with_noise
 

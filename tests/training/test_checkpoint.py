@@ -9,7 +9,7 @@ import torch
 import group
 from samples import TINY, config, id_shard, reviews, seasoned, slim
 from textray import TextrayError
-from textray.corpus.ids import Examples
+from textray.corpus.examples import Examples
 from textray.inference import network
 from textray.inference.config import WEIGHTS, StoredModel
 from textray.models import FAMILIES

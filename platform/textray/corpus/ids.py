@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textray.corpus.examples import Examples
 from textray.corpus.prepared import read_shard
 from textray.places import Place
 from textray.stored import atomically
@@ -15,27 +16,6 @@ from textray.text.encoder import Encoder
 from textray.text.normalise import slices
 from textray.text.ragged import Ragged
 from textray.text.thesaurus import Thesaurus
-
-
-@dataclass(frozen=True)
-class Examples:
-    ids: Ragged
-    labels: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def take(self, rows: np.ndarray) -> Self:
-        return type(self)(self.ids.take(rows), self.labels[rows])
-
-    def share(self, rank: int, workers: int) -> Self:
-        """Each row goes to one worker, dealt by length so that none waits for another."""
-        return self.take(np.argsort(self.ids.lengths, kind="stable")[rank::workers])
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        ids = Ragged.concatenate([part.ids for part in parts])
-        return cls(ids, np.concatenate([part.labels for part in parts]))
 
 
 @dataclass(frozen=True)

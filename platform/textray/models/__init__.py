@@ -40,7 +40,11 @@ class Family:
     encoder: Encoder  # before it is fitted to a corpus; of a character network, the paper's
     lengths: range | None = None  # from which to fit one, for a network of fixed length
     fast: Callable[[Any], nn.Module] = lambda network: network  # to take ragged ids
-    paper_recipe: bool = False
+
+    @property
+    def paper_recipe(self) -> bool:
+        """Whether it has one. Only the two networks of fixed length do."""
+        return self.lengths is not None
 
     @property
     def settings(self) -> set[str]:
@@ -50,17 +54,9 @@ class Family:
 
 
 FAMILIES = {
-    "vdcnn": Family(
-        vdcnn.Shape, vdcnn.VDCNN, vdcnn.SPACE, vdcnn.ENCODER, vdcnn.LENGTHS, FastVDCNN, True
-    ),
+    "vdcnn": Family(vdcnn.Shape, vdcnn.VDCNN, vdcnn.SPACE, vdcnn.ENCODER, vdcnn.LENGTHS, FastVDCNN),
     "charcnn": Family(
-        charcnn.Shape,
-        charcnn.CharCNN,
-        charcnn.SPACE,
-        charcnn.ENCODER,
-        charcnn.LENGTHS,
-        FastCharCNN,
-        True,
+        charcnn.Shape, charcnn.CharCNN, charcnn.SPACE, charcnn.ENCODER, charcnn.LENGTHS, FastCharCNN
     ),
     "crnn": Family(crnn.Shape, crnn.CRNN, crnn.SPACE, crnn.ENCODER),
     "ngram": Family(ngram.Shape, ngram.NGram, ngram.SPACE, Spelling()),

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from textray.corpus.ids import Examples
+from textray.corpus.examples import Examples
 from textray.errors import require
 
 MARGIN = 3  # of the hinge, in logits: a text that lies on it gets 95% against one rival

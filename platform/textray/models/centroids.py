@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from textray.corpus.ids import Examples
+from textray.corpus.examples import Examples
 from textray.models import bags, base
 from textray.models.bags import Bags
 from textray.models.base import Lexicon, Pace, within
@@ -87,11 +87,5 @@ class Centroids(base.Network):
         self.words.data[known] = torch.from_numpy(kmeans.fit_predict(directions.numpy())).long()
 
     def observe(self, corpus: Iterable[Examples]) -> None:
-        seen, batches = 0, iter(corpus)
-        while (
-            isinstance(self.head, Neighbours)
-            and seen < len(self.head.points)
-            and (batch := next(batches, None))
-        ):
-            self.head.remember(self._points(batch.ids), torch.tensor(batch.labels).long(), seen)
-            seen += len(batch)
+        if isinstance(self.head, Neighbours):
+            self.head.remember((self._points(batch.ids), batch.labels) for batch in corpus)

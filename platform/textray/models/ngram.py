@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from textray.corpus.ids import Examples
+from textray.corpus.examples import Examples
 from textray.models import bags, base
 from textray.models.bags import Bags
 from textray.models.base import Pace, within
@@ -24,7 +24,7 @@ from textray.text.spelling import Hashed
 
 SPACE: dict[str, list[Any]] = {"ngrams": [2, 3], "characters": [0, 5], "lr": [1.0, 2.0, 4.0]}
 
-SMOOTHING = 2  # uses that each class is credited with
+SMOOTHING = 2  # uses added to each class's count and to its due, so a rare class says little
 CHARACTER_WEIGHT = 0.7  # beside the words
 
 
@@ -72,8 +72,9 @@ class NGram(base.Network):
                 uses.index_add_(0, *_having(bag, by_row))
             rows += len(batch)
 
-        total, shares = uses.sum(dim=1), uses.sum(dim=0).clamp(min=1) / uses.sum()
-        lowest, highest = uses.div_(shares).add_(SMOOTHING * len(shares)).log_().aminmax(dim=1)
+        total, shares = uses.sum(dim=1), uses.sum(dim=0) / uses.sum()
+        expected = torch.outer(total, shares).add_(SMOOTHING)
+        lowest, highest = uses.add_(SMOOTHING).div_(expected).log_().aminmax(dim=1)
         seen = total > 0
         self.scales.data[seen] = (bags.idf(total, rows) * (highest - lowest).sqrt())[seen]
 

@@ -14,15 +14,19 @@ MAX_WEIGHTS = 2**29
 RANDOM_STD, PRETRAINED_STD = 0.05, 0.25
 
 
+def check_size(rows: int, width: int) -> None:
+    require(
+        rows * width <= MAX_WEIGHTS,
+        f"A table of {rows:,} x {width:,} weights is above the limit of {MAX_WEIGHTS:,}. "
+        "Lower vocabulary, buckets or memory.",
+    )
+
+
 class Table(nn.Embedding):
     """It starts at zero. `rate` and `damping` are for its optimiser, `RowAdagrad`."""
 
     def __init__(self, rows: int, width: int, rate: float = 1, damping: float = 1) -> None:
-        require(
-            rows * width <= MAX_WEIGHTS,
-            f"A table of {rows:,} x {width:,} weights is above the limit of {MAX_WEIGHTS:,}. "
-            "Lower vocabulary or buckets.",
-        )
+        check_size(rows, width)
         super().__init__(rows, width, sparse=True, _weight=torch.zeros(rows, width))
         self.rate, self.damping = rate, damping
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from textray.corpus.ids import Examples
+from textray.corpus.examples import Examples
 from textray.models import bags, base
 from textray.models.bags import Bags
 from textray.models.base import Lexicon, Pace, within

@@ -11,7 +11,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from textray.corpus.ids import Augmenter, Examples, IdShard
+from textray.corpus.examples import Examples
+from textray.corpus.ids import Augmenter, IdShard
 from textray.text.ragged import offsets_of
 
 

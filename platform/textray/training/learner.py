@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from textray import models
-from textray.corpus.ids import Examples
+from textray.corpus.examples import Examples
 from textray.inference.devices import rank_and_workers
 from textray.models.base import Network
 from textray.models.tables import Table

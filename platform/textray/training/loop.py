@@ -8,7 +8,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from textray.corpus.ids import Augmenter, Examples, IdShard
+from textray.corpus.examples import Examples
+from textray.corpus.ids import Augmenter, IdShard
 from textray.inference import devices, network
 from textray.inference.config import ModelConfig, StoredModel
 from textray.inference.engine import Engine

@@ -81,7 +81,7 @@ class Recipe:
         _require_positive(
             self, "epochs", "epoch_steps", "batch_size", "lr", "validate_every", "patience"
         )
-        require(0 <= self.seed < 2**32, "seed must be from 0 to 4294967295.")
+        _require_seed(self.seed)
         require(0 <= (self.weight_decay or 0) <= 10, "weight_decay must be from 0 to 10.")
         require(0 <= (self.noise or 0) < 1, "noise is a share of the text, such as 0.05.")
         if isinstance(self.class_weights, dict):
@@ -145,7 +145,7 @@ class Embedding:
         _require_positive(self, "window", "min_count", "epochs")
         require(2 <= self.dimensions <= 1024, "dimensions must be from 2 to 1,024.")
         require(2 <= self.most_words <= 2_000_000, "vocabulary must be from 2 to 2,000,000.")
-        require(0 <= self.seed < 2**32, "seed must be from 0 to 4294967295.")
+        _require_seed(self.seed)
 
     @property
     def most_words(self) -> int:
@@ -164,3 +164,7 @@ def _require_positive(settings: object, *names: str) -> None:
     for name in names:
         value = getattr(settings, name)
         require(value is None or 0 < value < math.inf, f"{name} must be above 0, not {value}.")
+
+
+def _require_seed(seed: int) -> None:
+    require(0 <= seed < 2**32, "seed must be from 0 to 4294967295.")

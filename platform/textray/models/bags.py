@@ -48,9 +48,6 @@ class Bags:
 
         return cls(indices(rows), indices(items), torch.from_numpy(values).to(like), indices(at))
 
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
     def sublinear(self) -> Self:
         return self.valued(1 + self.values.log())
 

@@ -31,6 +31,13 @@ class Table(nn.Embedding):
         self.rate, self.damping = rate, damping
 
 
+def divide(network: nn.Module) -> tuple[list[Table], list[nn.Parameter]]:
+    """What it trains: its tables, and all its other weights."""
+    tables = [m for m in network.modules() if isinstance(m, Table) and m.weight.requires_grad]
+    theirs = {table.weight for table in tables}
+    return tables, [w for w in network.parameters() if w.requires_grad and w not in theirs]
+
+
 class WordVectors(Table):
     def __init__(self, words: int, dimensions: int) -> None:
         super().__init__(words, dimensions, rate=30, damping=1e-3)

@@ -2,15 +2,16 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 HANZI = re.compile("[\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]+")
 
 
-def words(hanzi: str) -> Iterator[str]:
-    return _segmenter().cut(hanzi)
+def segmented(text: str, spell: Callable[[str], str] = str) -> str:
+    """With spaces round each Chinese word, which `spell` may rewrite."""
+    return HANZI.sub(lambda run: f" {' '.join(map(spell, _segmenter().cut(run[0])))} ", text)
 
 
 @cache

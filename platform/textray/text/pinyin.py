@@ -3,7 +3,6 @@
 jieba cuts the text into words, by which pypinyin tells the readings of a character apart.
 """
 
-import re
 from functools import lru_cache
 
 import pyarrow as pa
@@ -22,12 +21,10 @@ def check_installed() -> None:
 
 def romanise(texts: pa.LargeStringArray) -> pa.LargeStringArray:
     """A space stands between syllables, and the tone after the vowel that bears it."""
-    spelt = (chinese.HANZI.sub(_spell, text).translate(PUNCTUATION) for text in texts.to_pylist())
+    spelt = (
+        chinese.segmented(text, _syllables).translate(PUNCTUATION) for text in texts.to_pylist()
+    )
     return pa.array((" ".join(text.split()) for text in spelt), pa.large_string())
-
-
-def _spell(hanzi: re.Match[str]) -> str:
-    return f" {' '.join(map(_syllables, chinese.words(hanzi[0])))} "
 
 
 @lru_cache(maxsize=2**17)

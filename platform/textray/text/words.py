@@ -27,7 +27,7 @@ def tokens(texts: pa.Array, segment: bool = True) -> pa.LargeListArray:
     texts = pc.replace_substring(texts, "\u2019", "'")
     texts = pc.replace_substring_regex(texts, APART if segment else f"{APART}|{UNSPACED}", r" \0 ")
     if segment and pc.match_substring_regex(texts, r"\p{Han}").true_count:
-        texts = pa.array(map(_segmented, texts.to_pylist()), pa.large_string())
+        texts = pa.array(map(chinese.segmented, texts.to_pylist()), pa.large_string())
     return _without_blanks(pc.utf8_split_whitespace(texts))
 
 
@@ -87,10 +87,6 @@ def _room(offsets: np.ndarray) -> np.ndarray:
 def _extended(terms: pa.Array, tokens: pa.Array, ahead: int, glue: str) -> pa.Array:
     following = pa.concat_arrays([tokens[ahead:], tokens[:ahead]])
     return pc.binary_join_element_wise(terms, following, _text(glue))
-
-
-def _segmented(text: str) -> str:
-    return chinese.HANZI.sub(lambda hanzi: f" {' '.join(chinese.words(hanzi[0]))} ", text)
 
 
 def _without_blanks(rows: pa.ListArray) -> pa.LargeListArray:

@@ -12,7 +12,7 @@ from textray import models
 from textray.corpus.examples import Examples
 from textray.inference.devices import rank_and_workers
 from textray.models.base import Network
-from textray.models.tables import Table
+from textray.models.tables import divide
 from textray.training import optimisers
 from textray.training.checkpoint import under
 from textray.training.schedule import Schedule
@@ -37,11 +37,10 @@ class Learner:
         self.optimisers = optimisers.for_recipe(network, schedule)
         self.scaler = torch.GradScaler(self.device.type, enabled=half == torch.float16)
 
-        tables = [layer for layer in network.modules() if isinstance(layer, Table)]
+        # A table needs no clipping, as its optimiser bounds each row's step.
+        tables, self.clipped = divide(network)
         for table in tables:
             table.sparse = self.device.type == "cpu"  # NCCL sums no sparse gradients
-        # A table needs no clipping, as its optimiser bounds each row's step.
-        self.clipped = [w for w in network.parameters() if all(w is not t.weight for t in tables)]
 
         self.fast = models.family(family).fast(network)
         if self.workers > 1:
@@ -71,10 +70,11 @@ class Learner:
         for optimiser in self.optimisers:
             self.scaler.unscale_(optimiser)
         if not self.schedule.paper:
-            weights = self.clipped
-            norm = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
+            norm = nn.utils.get_total_norm([w.grad for w in self.clipped if w.grad is not None])
             # An fp16 overflow skips one optimiser's step, and must not spread NaN to the other's.
-            nn.utils.clip_grads_with_norm_(weights, MAX_GRADIENT_NORM, norm.nan_to_num(torch.inf))
+            nn.utils.clip_grads_with_norm_(
+                self.clipped, MAX_GRADIENT_NORM, norm.nan_to_num(torch.inf)
+            )
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = self.schedule.rate(step) * group.get("scale", 1)

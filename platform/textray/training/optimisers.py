@@ -6,7 +6,7 @@ from torch.nn import BatchNorm1d
 from torch.optim import SGD, AdamW, Optimizer
 
 from textray.models.base import CharacterNetwork, Network
-from textray.models.tables import Table
+from textray.models.tables import divide
 from textray.training.adagrad import RowAdagrad
 from textray.training.muon import Muon
 from textray.training.schedule import Schedule
@@ -29,12 +29,7 @@ def for_recipe(network: Network, schedule: Schedule) -> list[Optimizer]:
     if isinstance(network, CharacterNetwork):
         return _for_characters(network, decay)
 
-    tables = [m for m in network.modules() if isinstance(m, Table) and m.weight.requires_grad]
-    rest = [
-        p
-        for p in network.parameters()
-        if p.requires_grad and all(p is not t.weight for t in tables)
-    ]
+    tables, rest = divide(network)
     delicate = set(network.delicate())
     by_rows = [
         {

@@ -1,6 +1,6 @@
 """word2vec (Mikolov et al., 2013) by gensim, which streams the tokens from a file on disk."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -26,8 +26,9 @@ def train(
     from gensim.models import Word2Vec
     from gensim.models.callbacks import CallbackAny2Vec
 
+    sizes: list[int] = []
     with atomically(corpus := folder / "tokens.txt", durable=False) as stream:
-        counted = counts.total(_written(texts, stream))
+        counted = counts.total(_written(texts, stream, sizes.append))
     known = counts.commonest(counted, how.most_words, how.min_count).to_pydict()
     require(
         len(known["term"]) > 1,
@@ -54,8 +55,9 @@ def train(
                 self.done += 1
                 progress(self.done, f"epoch {self.done}/{epochs}")
 
+        # gensim ends an epoch after `total_words` tokens, and counts the unknown ones too.
         model.train(
-            corpus_file=str(corpus), total_words=total, epochs=epochs, callbacks=[Reporter()]
+            corpus_file=str(corpus), total_words=sum(sizes), epochs=epochs, callbacks=[Reporter()]
         )
     return Vectors(model.wv.index_to_key, model.wv.vectors)
 
@@ -79,8 +81,11 @@ def phrases(texts: Iterable[pa.LargeListArray]) -> list[str]:
     ).to_pylist()
 
 
-def _written(texts: Iterable[pa.LargeListArray], stream: BinaryIO) -> Iterator[pa.Table]:
+def _written(
+    texts: Iterable[pa.LargeListArray], stream: BinaryIO, tally: Callable[[int], None]
+) -> Iterator[pa.Table]:
     for batch in texts:
         lines = pc.binary_join(batch, pa.scalar(" ", pa.large_string())).to_pylist()
         stream.write("".join(f"{line}\n" for line in lines).encode())
+        tally(len(batch.values))
         yield counts.of(batch.values)

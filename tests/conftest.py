@@ -1,15 +1,12 @@
 """Fixtures import Ray and MLflow only when used, so the lower layers test without them."""
 
 import os
-from contextlib import nullcontext
 
 import pytest
 from hypothesis import settings
 
 from samples import TINY, reviews, write_csv, write_transformer
 from servers import Server, new_bucket
-from textray import TextrayError
-from textray.inference.classifier import Classifier
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -73,9 +70,12 @@ def bucket(s3):
 
 @pytest.fixture(scope="session")
 def cluster(home, aws):
+    """With it, even a small job is scored by actors."""
     from textray.cluster import session
+    from textray.pipelines import scorers
 
-    with session.connected():
+    with session.connected(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scorers, "SMALL_BYTES", -1)
         yield
 
 
@@ -89,21 +89,10 @@ def root(request, tmp_path):
 
 @pytest.fixture
 def without_ray(monkeypatch):
-    """`score` with its actors' work done in this process, for tests that run it many times."""
-    from textray.pipelines import score
+    """`score` takes the path of a small job, for tests that run it many times."""
+    from textray.pipelines import scorers
 
-    def run(_, title, work, model, files, precision):
-        classifier = Classifier(model, "cpu", precision)
-        for remainder in files:
-            try:
-                yield from (work(classifier, chunk) for chunk in remainder)
-            except TextrayError as error:
-                yield score.Failure(error, remainder.file)
-
-    monkeypatch.setattr(score.actors.Pool, "run", run)
-    monkeypatch.setattr(score.actors.resources, "budget", lambda *_: None)
-    monkeypatch.setattr(score.session, "connected", nullcontext)
-    monkeypatch.setattr(score.visibility, "check_with_a_worker", lambda *_: None)
+    monkeypatch.setattr(scorers, "SMALL_BYTES", 2**30)
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,7 @@ from textray.jobs import (
     TuneJob,
 )
 from textray.schema import parse
-from textray.settings import Device
+from textray.settings import Device, Precision
 
 if TYPE_CHECKING:
     from textray.corpus.prepared import Manifest
@@ -108,9 +108,9 @@ def probe(vectors: Location, **options: Any) -> Findings:
     return probe(job)
 
 
-def load(model: Location, device: Device = "auto") -> Classifier:
+def load(model: Location, device: Device = "auto", precision: Precision = "fp32") -> Classifier:
     """A model by name, URI or folder. It needs no Ray."""
     from textray.inference.classifier import Classifier
     from textray.pipelines import models
 
-    return Classifier(models.load(fspath(model))[1], device)
+    return Classifier(models.load(fspath(model))[1], device, precision)

@@ -10,7 +10,7 @@ from textray.errors import require
 
 Device = Literal["auto", "cpu", "gpu"]
 EncoderKind = Literal["auto", "paper", "learned", "bytes", "pinyin"]
-Precision = Literal["fp32", "bf16"]
+Precision = Literal["fp32", "bf16", "int8"]
 TaskKind = Literal["full", "polarity"]
 
 MAX_TRIALS = 1000

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from samples import config, fields, random_ids, reviews, seasoned
 from textray import models
 from textray.inference.engine import Engine
+from textray.models.kernels import Kernels
 from textray.text.ragged import Ragged
 
 CPU = torch.device("cpu")
@@ -106,7 +107,10 @@ def test_training_gives_the_same_logits_gradients_and_statistics(family, shape, 
     ids = Ragged.concatenate([ids, random_ids([40], 69)])
     twin = copy.deepcopy(net.train())
     logits = []
-    for forward in (lambda: plain(net, ids), lambda: models.family(family).fast(twin)(ids)):
+    for forward in (
+        lambda: plain(net, ids),
+        lambda: models.family(family).fast(twin, Kernels())(ids),
+    ):
         torch.manual_seed(0)  # the same dropout
         logits.append(forward())
         logits[-1].logsumexp(-1).mean().backward()

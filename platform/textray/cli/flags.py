@@ -22,7 +22,7 @@ Set = Annotated[
     Option("--set", metavar="KEY=VALUE", help="A setting, such as depth=17. Repeatable."),
 ]
 Precision = Annotated[
-    str | None, Option(metavar="fp32|bf16", help="fp32 by default.", rich_help_panel=HARDWARE)
+    str | None, Option(metavar="fp32|bf16|int8", help="fp32 by default.", rich_help_panel=HARDWARE)
 ]
 
 Family = Annotated[

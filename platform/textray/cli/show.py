@@ -59,6 +59,8 @@ def prepared(manifest: Manifest, out: str) -> None:
 
 def training(run: Training) -> None:
     metrics("Validation", run.validation, by_class=run.test is None)
+    if run.int8_accuracy is not None:
+        line(f"With --precision int8, validation accuracy is {run.int8_accuracy:.2%}.")
     if run.test:
         metrics("Test", run.test)
     if rival := run.rival:

@@ -18,6 +18,7 @@ from urllib.request import getproxies
 import ray
 from ray._private import ray_constants
 
+from textray.cluster import nodes
 from textray.errors import TextrayError, require
 
 OBJECT_STORE_BYTES = 2**30  # only chunks and one model pass through it
@@ -39,12 +40,21 @@ _EMBEDDED = {
 
 @contextmanager
 def connected(address: str | None = None) -> Iterator[None]:
-    address = address or os.environ.get("RAY_ADDRESS")
     if ray.is_initialized():
         yield
         return
-    with _joined(address) if address and address != "local" else _embedded():
+    with _joined(cluster) if (cluster := _cluster(address)) else _embedded():
         yield
+
+
+def is_local(address: str | None) -> bool:
+    """Whether a job would have this machine alone."""
+    return nodes.is_embedded() if ray.is_initialized() else not _cluster(address)
+
+
+def _cluster(address: str | None) -> str | None:
+    address = address or os.environ.get("RAY_ADDRESS")
+    return None if address == "local" else address
 
 
 @contextmanager

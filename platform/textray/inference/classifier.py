@@ -27,9 +27,9 @@ class Classifier:
     ) -> None:
         self.config = model.config
         self.labels = model.config.labels
-        self.engine = Engine(
-            model.config.family, network.restore(model), devices.choose(device), precision
-        )
+        model.check_precision(precision)
+        plain, ranges = network.restore(model), model.int8.ranges if model.int8 else None
+        self.engine = Engine(model.config.family, plain, devices.choose(device), precision, ranges)
 
     def predict(self, texts: str | Iterable[str | None]) -> list[Prediction]:
         """One prediction for each text. A missing or blank text gets an `error` instead."""

@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import get_args
 
 import torch
@@ -11,6 +13,7 @@ from textray.errors import require
 from textray.settings import Device
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+NO_MEMORY = "The GPU has no memory left for even one text. Free it, or use --device cpu."
 
 
 def choose(device: Device) -> torch.device:
@@ -31,10 +34,26 @@ def has_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def half(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if device.type == "cpu" or has_bf16(device) else torch.float16
+
+
 def mixed_precision(device: torch.device) -> torch.dtype | None:
-    if device.type != "cuda":
-        return None
-    return torch.bfloat16 if has_bf16(device) else torch.float16
+    """For training."""
+    return half(device) if device.type == "cuda" else None
+
+
+@contextmanager
+def own_cores() -> Iterator[None]:
+    """Outside Ray, torch takes a thread for each core of the host, even in a small container."""
+    import joblib  # which a served model lacks
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, joblib.cpu_count()))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def dedicate_process(threads: int) -> None:

@@ -23,6 +23,7 @@ from textray.models import (
 )
 from textray.models.base import Network
 from textray.models.charcnn_fast import FastCharCNN
+from textray.models.kernels import Kernels
 from textray.models.vdcnn_fast import FastVDCNN
 from textray.text.characters import Characters
 from textray.text.encoder import Encoder
@@ -39,11 +40,11 @@ class Family:
     space: dict[str, list[Any]]  # what `tune` searches unasked
     encoder: Encoder  # before it is fitted to a corpus; of a character network, the paper's
     lengths: range | None = None  # from which to fit one, for a network of fixed length
-    fast: Callable[[Any], nn.Module] = lambda network: network  # to take ragged ids
+    fast: Callable[[Any, Kernels], nn.Module] = lambda network, _: network  # to take ragged ids
 
     @property
-    def paper_recipe(self) -> bool:
-        """Whether it has one. Only the two networks of fixed length do."""
+    def is_packed(self) -> bool:
+        """Only the two networks of fixed length are. They alone have int8 and a paper's recipe."""
         return self.lengths is not None
 
     @property

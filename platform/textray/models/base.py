@@ -99,6 +99,8 @@ class Network(nn.Module):
 
 
 class CharacterNetwork(Network):
+    length: int  # of the padded rows
+
     @property
     def table(self) -> Tensor:
         """The weights that characters select."""

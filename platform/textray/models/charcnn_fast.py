@@ -1,53 +1,75 @@
 """Char-CNN without its padding: the same function and gradients as `CharCNN.forward`."""
 
-import numpy as np
+from collections.abc import Iterator
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from textray.models.charcnn import KERNELS, POOLED, CharCNN
-from textray.models.packed import Packed
-from textray.text.ragged import Ragged
+from textray.models.fast import Fast
+from textray.models.packed import Packed, pooled
+
+RUN = 5  # the positions that the first dense layer takes or skips together
 
 
-class FastCharCNN(nn.Module):
-    def __init__(self, plain: CharCNN) -> None:
-        super().__init__()
-        self.plain = plain
-
-    def forward(self, ids: Ragged) -> Tensor:
+class FastCharCNN(Fast[CharCNN]):
+    def logits(self, ids: Packed) -> Tensor:
         net = self.plain
-        x = Packed.from_ids(ids, net.length, net.dense.weight.device)
-        for layer, (conv, pooled) in enumerate(zip(net.convs, POOLED, strict=True)):
+        first, *convs = net.convs
+        _, dropout, hidden, _, last_dropout, last = net.head
+        assert isinstance(first, nn.Conv1d) and isinstance(hidden, nn.Linear)
+
+        x = _look_up(ids, first)
+        for conv, pooling in zip(convs, POOLED[1:], strict=True):
             assert isinstance(conv, nn.Conv1d)
-            x = x.conv(conv) if layer else _look_up(x, conv)
-            if pooled:
+            x = self.kernels.conv(x, conv)
+            if pooling:
                 x = x.max_pool(3, stride=3)
-            x = x.map(F.relu)  # it commutes with pooling, which leaves a third of the work
-        return net.head(_dense(x, net.dense))
+        y = dropout(self.kernels.dense([*_runs(x)], net.dense))
+        return last(last_dropout(self.kernels.dense([y], hidden)))
 
 
 def _look_up(ids: Packed, conv: nn.Conv1d) -> Packed:
-    """Convolving one-hot columns is adding up one row of weights for each place in the window."""
+    """The first layer, pooled. Convolving one-hot columns is adding up rows of the weights."""
     kernel = KERNELS[0]
     assert conv.bias is not None
     table = F.pad(conv.weight.permute(2, 1, 0), (0, 0, 1, 0))  # [place, id, maps]; a blank adds 0
     table[0] += conv.bias
-    first_rows = torch.arange(kernel, device=table.device) * table.shape[1]
+    first_rows = ids.layout.count(kernel) * table.shape[1]
 
     def window(x: Tensor) -> Tensor:
         bags = (x.unfold(1, kernel, 1) + first_rows).flatten(0, 1)
-        return F.embedding_bag(bags, table.flatten(0, 1), mode="sum").unflatten(0, (len(x), -1))
+        add_up = _SumsOfRows.apply if table.is_cpu else _sums_of_rows
+        sums = add_up(bags, table.flatten(0, 1)).unflatten(0, (len(x), -1))
+        return torch.relu(pooled(sums, 3, 3))  # they commute, and this is a third of the work
 
-    return ids.slide(window, kernel, stride=1, padding=0, fill=0)
+    return ids.slide(window, kernel + 2, stride=3)
 
 
-def _dense(x: Packed, layer: nn.Linear) -> Tensor:
-    """Positions that are padding in every row are multiplied once, and act as a bias."""
-    length, maps = x.layout.length, x.frames.shape[1]
-    live = int(x.layout.live.max())
-    near, far = layer.weight.split([live * maps, (length - live) * maps], dim=1)
-    padding = x.take(x.layout.locate(np.array(-1), np.arange(live, length))).flatten()
-    texts = x.padded(np.arange(live)).transpose(1, 2).flatten(1)
-    # With the weights on the left, their gradient comes out in their own layout.
-    return (near @ texts.T).T.contiguous() + (far @ padding + layer.bias)
+def _sums_of_rows(bags: Tensor, table: Tensor, offsets: Tensor | None = None) -> Tensor:
+    return F.embedding_bag(bags, table, offsets, mode="sum")
+
+
+class _SumsOfRows(torch.autograd.Function):
+    """Its gradient is a look-up too, which on a CPU is several times quicker than torch's way."""
+
+    @staticmethod
+    def forward(context: Any, bags: Tensor, table: Tensor) -> Tensor:
+        context.bags, context.rows = bags, len(table)
+        return _sums_of_rows(bags, table.detach())
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        rows, uses = context.bags.flatten().sort(stable=True)
+        offsets = torch.searchsorted(rows, torch.arange(context.rows, dtype=rows.dtype))
+        return None, _sums_of_rows(uses // context.bags.shape[1], gradient.contiguous(), offsets)
+
+
+def _runs(x: Packed) -> Iterator[Tensor]:
+    """The dense layer's input. Positions that are padding in every row come as one row."""
+    length, longest = x.layout.length, x.layout.longest
+    for start in range(0, length, RUN):
+        positions = x.layout.count(min(start + RUN, length), start)
+        yield x.real(x.padded(positions, empty=start >= max(longest, 1))).flatten(1)

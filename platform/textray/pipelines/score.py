@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass, replace
 
 from textray import places
-from textray.cluster import session, visibility
 from textray.cluster.datasets import Failure
 from textray.console import say
 from textray.corpus.discovery import Skip
@@ -14,7 +13,7 @@ from textray.errors import TextrayError
 from textray.folders import Output
 from textray.inference.config import StoredModel
 from textray.jobs import ScoreJob
-from textray.pipelines import actors, models
+from textray.pipelines import models, scorers
 from textray.scoring import parts, plan
 from textray.scoring.ledger import Ledger
 from textray.scoring.plan import Conflict, Plan
@@ -40,8 +39,7 @@ def score(job: ScoreJob) -> Scores:
         model, left = _plan(job, output, failures)
         writer = Writer(output, left, confirm, failures)
         if writer.remainders():
-            with session.connected(job.hardware.address):
-                _score(job, model, writer)
+            _score(job, model, writer)
         writer.publish(job.max_errors)
 
     ledger = left.ledger
@@ -58,18 +56,18 @@ def score(job: ScoreJob) -> Scores:
 
 
 def _score(job: ScoreJob, model: StoredModel, writer: Writer) -> None:
-    remainders, pool = writer.remainders(), actors.Pool.fit(job.hardware)
+    remainders = writer.remainders()
     sources = [remainder.source for remainder in remainders]
-    needs = visibility.of_inputs(sources) + visibility.of_out(writer.folder)
-    visibility.check_with_a_worker(needs, pool.budget, job.hardware)
-
-    say(f"Scoring with {writer.plan.ledger.model}. Text: {' + '.join(sources[0].text)}.")
-    writer.begin()
-    for result in pool.run("Scoring", parts.score, model, remainders, job.precision):
-        if isinstance(result, Failure):
-            writer.fail(result.file, result.error)
-        else:
-            writer.write(*result)
+    with scorers.ready(job.hardware, job.precision, sources, writer.folder) as ready:
+        say(f"Scoring with {writer.plan.ledger.model}. Text: {' + '.join(sources[0].text)}.")
+        if job.precision == "int8" and model.int8:
+            say(model.int8.summary())
+        writer.begin()
+        for result in ready.run("Scoring", parts.score, model, remainders, job.precision):
+            if isinstance(result, Failure):
+                writer.fail(result.file, result.error)
+            else:
+                writer.write(*result)
 
 
 def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredModel, Plan]:
@@ -81,6 +79,7 @@ def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredMode
     unfinished = earlier if earlier and not earlier.finished else None
     pinned = unfinished and unfinished.model_named == job.model and not job.overwrite
     uri, model = models.load(unfinished.model if unfinished and pinned else job.model)
+    model.check_precision(job.precision)
     options = {"text": list(job.reading.text), "keep": list(job.keep), "precision": job.precision}
     wanted = Ledger(uri, job.model, model.digest, options | {"encoding": job.reading.encoding})
 

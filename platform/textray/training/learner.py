@@ -1,5 +1,7 @@
 """One optimiser step, on one worker or on many."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,10 @@ from textray import models
 from textray.corpus.examples import Examples
 from textray.inference.devices import rank_and_workers
 from textray.models.base import Network
+from textray.models.kernels import Kernels
 from textray.models.tables import divide
-from textray.training import optimisers
+from textray.models.transfer import send
+from textray.training import memory, optimisers
 from textray.training.checkpoint import under
 from textray.training.schedule import Schedule
 
@@ -28,12 +32,14 @@ class Learner:
         schedule: Schedule,
         class_weights: np.ndarray,
         half: torch.dtype | None = None,
+        sample: Examples | None = None,
     ) -> None:
+        """With a `sample` of the rows, a batch that would not fit in memory is taken in pieces."""
         self.network, self.schedule, self.half = network, schedule, half
         self.rank, self.workers = rank_and_workers()
         weight = next(filter(Tensor.is_floating_point, network.parameters()))
         self.device = weight.device
-        self.class_weights = torch.tensor(class_weights, dtype=weight.dtype)
+        self.class_weights, self.dtype = class_weights, weight.dtype
         self.optimisers = optimisers.for_recipe(network, schedule)
         self.scaler = torch.GradScaler(self.device.type, enabled=half == torch.float16)
 
@@ -42,27 +48,38 @@ class Learner:
         for table in tables:
             table.sparse = self.device.type == "cpu"  # NCCL sums no sparse gradients
 
-        self.fast = models.family(family).fast(network)
+        self.fast = models.family(family).fast(network, Kernels())
+        self.at_once = -(-schedule.batch_size // self.workers)
+        if sample:
+            self.at_once = memory.rows_that_fit(self._backward, network, sample, self.at_once)
+        self.unshared: Callable[[], AbstractContextManager[None]] = nullcontext
         if self.workers > 1:
             self.fast = DistributedDataParallel(self.fast, gradient_as_bucket_view=True)
+            self.unshared = self.fast.no_sync
 
     def step(self, batch: Examples, step: int) -> Tensor:
         """Learn from this worker's share of the global batch, and return that share's loss."""
-        mine = batch.share(self.rank, self.workers)
+        pieces = -(-len(range(self.rank, len(batch), self.workers)) // self.at_once)
+        hands = self.workers * pieces
+        *earlier, last = (batch.share(i, hands) for i in range(self.rank, hands, self.workers))
         # DDP averages over workers. Scaled so, that is the weighted mean over the global batch.
-        whole = self.class_weights[torch.tensor(batch.labels)].sum() / self.workers
-        labels = torch.tensor(mine.labels, dtype=torch.long)
-        shares = (self.class_weights[labels] / whole).to(self.device, non_blocking=True)
+        whole = self.class_weights[batch.labels].sum() / self.workers
 
         self._seed_dropout(step)
+        with self.unshared():
+            losses = [self._backward(piece, whole) for piece in earlier]
+        loss = sum(losses, self._backward(last, whole))
+        self.update(step)
+        return loss
+
+    def _backward(self, rows: Examples, whole: float = 1) -> Tensor:
+        labels = send(rows.labels.astype(np.int64), self.device)
+        shares = send(self.class_weights[rows.labels] / whole, self.device).to(self.dtype)
         self.fast.train()
         with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-            logits, labels = self.fast(mine.ids), labels.to(self.device, non_blocking=True)
-            losses = self.network.losses(logits, labels, self.schedule.label_smoothing)
+            losses = self.network.losses(self.fast(rows.ids), labels, self.schedule.label_smoothing)
         loss = (losses * shares).sum()
-
         self.scaler.scale(loss).backward()
-        self.update(step)
         return loss.detach()
 
     def update(self, step: int) -> None:

@@ -120,8 +120,9 @@ def _learner(task: Task, device: torch.device, resuming: bool) -> Learner:
         elif task.pretrained:
             net.adopt(safetensors.torch.load(task.pretrained.read_bytes()))
         net.observe(first_rows(task.train, OBSERVED_ROWS))
-    half = devices.mixed_precision(device)
-    return Learner(task.config.family, net.to(device), task.schedule, task.class_weights, half)
+    half, net = devices.mixed_precision(device), net.to(device)
+    sample = task.train[0].load() if device.type == "cuda" else None  # a CPU gives no second try
+    return Learner(task.config.family, net, task.schedule, task.class_weights, half, sample)
 
 
 def _resume(task: Task, learner: Learner, batches: Batches, progress: Progress) -> None:

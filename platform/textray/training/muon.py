@@ -21,6 +21,10 @@ ADAM_RMS = 0.2  # updates are scaled to AdamW's usual size, so that both take li
 
 
 class Muon(torch.optim.Optimizer):
+    # So `GradScaler` leaves `found_inf` here, on the device, and does not wait to read it.
+    _step_supports_amp_scaling = True
+    found_inf: Tensor
+
     def __init__(self, kernels: Sequence[Tensor], lr: float, weight_decay: float) -> None:
         super().__init__(kernels, {"lr": lr, "weight_decay": weight_decay})
 
@@ -32,10 +36,15 @@ class Muon(torch.optim.Optimizer):
         """
         [group] = self.param_groups
         rank, workers = rank_and_workers()
+        sound: Tensor | float = 1.0
+        if hasattr(self, "found_inf"):
+            sound = (self.found_inf == 0).float()
+            for kernel in group["params"]:
+                kernel.grad.masked_fill_(self.found_inf > 0, 0)
         for kernel in group["params"]:
             if "momentum" not in self.state[kernel]:
                 self.state[kernel]["momentum"] = torch.zeros_like(kernel)
-            self.state[kernel]["momentum"].lerp_(kernel.grad, 1 - MOMENTUM)
+            self.state[kernel]["momentum"].lerp_(kernel.grad, (1 - MOMENTUM) * sound)
         updates = [
             self._update(kernel) if i % workers == rank else torch.empty_like(kernel)
             for i, kernel in enumerate(group["params"])
@@ -43,7 +52,7 @@ class Muon(torch.optim.Optimizer):
         for i, (kernel, update) in enumerate(zip(group["params"], updates, strict=True)):
             if workers > 1:
                 dist.broadcast(update, i % workers)
-            kernel.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
+            kernel.sub_(update.add_(kernel, alpha=group["weight_decay"]).mul_(group["lr"] * sound))
 
     def _update(self, kernel: Tensor) -> Tensor:
         assert kernel.grad is not None

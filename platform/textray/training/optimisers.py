@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch.nn import BatchNorm1d
 from torch.optim import SGD, AdamW, Optimizer
 
@@ -24,8 +25,7 @@ BETAS = MOMENTUM, 0.99
 def for_recipe(network: Network, schedule: Schedule) -> list[Optimizer]:
     decay = schedule.weight_decay
     if schedule.paper:
-        # Crepe decays outside the momentum buffer. Inside it, a decay counts 1 / (1 - m) times.
-        return [SGD(network.parameters(), 0, MOMENTUM, weight_decay=decay * (1 - MOMENTUM))]
+        return [_for_the_papers(network, decay)]
     if isinstance(network, CharacterNetwork):
         return _for_characters(network, decay)
 
@@ -46,6 +46,14 @@ def for_recipe(network: Network, schedule: Schedule) -> list[Optimizer]:
     ]
     adam = [AdamW(whole, betas=BETAS, weight_decay=decay, fused=True)] if rest else []
     return [*adam, RowAdagrad(by_rows)] if tables else [*adam]
+
+
+def _for_the_papers(network: Network, decay: float) -> Optimizer:
+    # Crepe decays outside the momentum buffer. Inside it, a decay counts 1 / (1 - m) times.
+    sgd = SGD(network.parameters(), 0, MOMENTUM, weight_decay=decay * (1 - MOMENTUM), fused=True)
+    for weight in network.parameters():  # or an fp16 overflow in the first step leaves it unset
+        sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    return sgd
 
 
 def _for_characters(network: CharacterNetwork, decay: float) -> list[Optimizer]:

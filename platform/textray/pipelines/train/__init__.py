@@ -6,7 +6,6 @@ from dataclasses import replace
 from textray.cluster import resources, session
 from textray.folders import scratch
 from textray.jobs import TrainJob
-from textray.pipelines.actors import Pool
 from textray.pipelines.train import (
     closing,
     fitting,
@@ -36,7 +35,7 @@ def train(job: TrainJob) -> Training:
 
 def _train(found: Inputs, name: str, slot: Slot[RunRecord], folder: Place) -> Training:
     job, hardware, shared = found.job, found.job.hardware, found.shared(slot.storage, folder)
-    budget, scorers = resources.budget(hardware), Pool.fit(hardware)
+    budget = resources.budget(hardware)
     corpus = found.corpus(folder, budget, shared)
     if slot.gives_up_for(corpus):
         return _train(inputs.gather(job, None), name, slot, folder)
@@ -56,4 +55,4 @@ def _train(found: Inputs, name: str, slot: Slot[RunRecord], folder: Place) -> Tr
 
         run.complete(end.curve)
         model, test = checkpoint.best_model(task.checkpoint, task.config), corpus.sources("test")
-        return closing.publish(model, best, name, run, corpus, test, scorers, slot.confirm)
+        return closing.publish(model, best, name, run, corpus, test, hardware, slot.confirm)

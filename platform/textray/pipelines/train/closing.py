@@ -10,7 +10,8 @@ from textray.errors import TextrayError
 from textray.inference.config import StoredModel
 from textray.locks import Confirm
 from textray.pipelines import evaluate
-from textray.pipelines.actors import Pool
+from textray.pipelines.train import calibrating
+from textray.settings import Hardware
 from textray.tracking import registry, store
 from textray.tracking.runs import Run
 from textray.training.checkpoint import Validated
@@ -36,6 +37,7 @@ class Training:
     validation: Metrics
     test: Metrics | None
     rival: Rival | None
+    int8_accuracy: float | None  # on the validation rows
     seconds: float
 
 
@@ -46,9 +48,10 @@ def publish(
     run: Run,
     corpus: Prepared,
     test: Sequence[Source],
-    scorers: Pool,
+    hardware: Hardware,
     confirm: Confirm,
 ) -> Training:
+    model = calibrating.calibrated(model, corpus, best.metrics)
     family, source = model.config.family, run.log_model(model)
     confirm()
     version = store.patiently(
@@ -56,25 +59,27 @@ def publish(
         run.wait_minutes,
     )
     _record(run, "best_validation", best.metrics, best.step)
+    if (int8 := model.int8.accuracy if model.int8 else None) is not None:
+        run.log({"int8_validation_accuracy": int8}, best.step)
 
     tested = None
     if test:
-        tested = evaluate.measure(model, test, scorers)
+        tested = evaluate.measure(model, test, hardware)
         tested = replace(tested, rejected=corpus.manifest.test_rejected)
         _record(run, "test", tested, best.step)
     champion = registry.CHAMPION in version.aliases
-    if rival := None if champion else _rival(name, corpus, scorers):
+    if rival := None if champion else _rival(name, corpus, hardware):
         _record(run, "champion_validation", rival.validation, best.step)
 
-    uri, number = version.uri, version.version
-    return Training(uri, name, number, champion, family, run.id, best.metrics, tested, rival, 0)
+    measures = best.metrics, tested, rival, int8
+    return Training(version.uri, name, version.version, champion, family, run.id, *measures, 0)
 
 
-def _rival(name: str, corpus: Prepared, scorers: Pool) -> Rival | None:
+def _rival(name: str, corpus: Prepared, hardware: Hardware) -> Rival | None:
     """The new model is registered by now, so nothing here may fail the run."""
     try:
         uri, model = registry.fetch(name)
-        return Rival(uri, evaluate.measure(model, corpus.sources("validation"), scorers))
+        return Rival(uri, evaluate.measure(model, corpus.sources("validation"), hardware))
     except TextrayError as error:
         say(f"The champion cannot be measured on these rows. {error}")
         return None

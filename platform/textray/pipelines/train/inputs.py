@@ -90,7 +90,7 @@ def gather(job: TrainJob, earlier: Record | None, variants: Sequence[TrainJob] =
         pinyin.check_installed()
     for each in (job,) if base else (job, *variants):
         require(
-            each.training.recipe != "paper" or family(each.model).paper_recipe,
+            each.training.recipe != "paper" or family(each.model).is_packed,
             f"recipe=paper is that of char-CNN and VDCNN. For {each.model}, leave it out.",
         )
     lexicons = () if base else dict.fromkeys(each.shape.lexicon for each in variants or [job])

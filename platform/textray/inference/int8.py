@@ -1,0 +1,128 @@
+"""Scoring in int8 on an x86 CPU, and the ranges of activations that it needs.
+
+Activations are bytes, with one step for each layer, and stay bytes from one convolution to the
+next. Weights have a step for each output. The first layer and the last stay in float32.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from textray.inference.config import Ranges
+from textray.inference.prepacked import TYPICAL_ROWS, Prepacked, folded, geometry, typical_images
+from textray.models.kernels import Kernels
+from textray.models.packed import Packed
+
+ONEDNN = torch.ops.onednn
+
+# Without VNNI, a processor adds two products in 16 bits, and 2 * 255 * 127 would saturate.
+# So weights keep to 7 bits everywhere, and the cost that a model records holds on every machine.
+LARGEST_WEIGHT, LARGEST_BYTE = 63, 255
+
+
+class Recorder(Kernels):
+    """Notes each layer's lowest and highest input, and its highest output."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self.names = {layer: name for name, layer in network.named_modules()}
+        self.ranges: Ranges = {}
+
+    def conv(
+        self, x: Packed, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
+    ) -> Packed:
+        y = super().conv(x, layer, norm, relu)
+        if relu or norm is not None:  # all but VDCNN's first layer
+            self._note(layer, x.frames, y.frames)
+        return y
+
+    def dense(self, parts: Sequence[Tensor], layer: nn.Linear) -> Tensor:
+        y = super().dense(parts, layer)
+        for part in parts:
+            self._note(layer, part, y)
+        return y
+
+    def _note(self, layer: nn.Module, x: Tensor, y: Tensor) -> None:
+        low, high, peak = self.ranges.get(self.names[layer], (0.0, 0.0, 0.0))
+        seen = min(low, x.min().item()), max(high, x.max().item()), max(peak, y.max().item())
+        self.ranges[self.names[layer]] = list(seen)
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """The byte `zero + n` stands for `n * step`."""
+
+    step: float
+    zero: int = 0
+
+    @classmethod
+    def over(cls, low: float, high: float) -> Self:
+        step = (high - low) / LARGEST_BYTE or 1.0
+        return cls(step, round(-low / step))
+
+    def round(self, x: Tensor) -> Tensor:
+        return (x / self.step).add_(self.zero + 0.5).clamp_(0, LARGEST_BYTE).to(torch.uint8)
+
+
+class Int8(Kernels):
+    def __init__(self, network: nn.Module, ranges: Ranges) -> None:
+        self.ranges = {network.get_submodule(name): seen for name, seen in ranges.items()}
+        self.exact = Prepacked(torch.float32)
+        self._kernel, self._matrices = cache(_pack_kernel), cache(_pack_matrices)
+
+    def conv(
+        self, x: Packed, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
+    ) -> Packed:
+        if layer not in self.ranges:
+            return self.exact.conv(x, layer, norm, relu)
+        low, high, peak = self.ranges[layer]
+        grid, out = _Grid(x.step) if x.step else _Grid.over(low, high), _Grid.over(0, peak)
+        padding, stride, *rest = geometry(layer)
+        result = (out.step, 0, None, "relu") if relu else (1.0, 0, torch.float32, "none")
+
+        def on_images(images: Tensor) -> Tensor:
+            inputs = images if x.step else grid.round(images), grid.step, grid.zero
+            weights = self._kernel(layer, norm, grid)
+            return ONEDNN.qconv_pointwise(
+                *inputs, *weights, stride, padding, *rest, *result, [], ""
+            )
+
+        return replace(x.conv(layer, on_images), step=out.step if relu else None)
+
+    def dense(self, parts: Sequence[Tensor], layer: nn.Linear) -> Tensor:
+        grid = _Grid.over(*self.ranges[layer][:2])
+        matrices = self._matrices(layer, tuple(part.shape[1] for part in parts))
+        result = 1.0, 0, torch.float32, "none", (), ""
+        products = (
+            ONEDNN.qlinear_pointwise(grid.round(part), grid.step, grid.zero, *matrix, None, *result)
+            for part, matrix in zip(parts, matrices, strict=True)
+        )
+        return F.relu(sum(products, layer.bias))
+
+
+def _pack_kernel(layer: nn.Conv1d, norm: nn.BatchNorm1d | None, grid: _Grid) -> list[Tensor]:
+    weight, bias = folded(layer, norm)
+    weight, steps, zeros = _rounded(weight)
+    padding, stride, *rest = geometry(layer)
+    how = grid.step, grid.zero, stride, padding, *rest, typical_images(layer)
+    return [ONEDNN.qconv_prepack(weight, steps, *how), steps, zeros, bias]
+
+
+def _pack_matrices(layer: nn.Linear, widths: tuple[int, ...]) -> list[list[Tensor]]:
+    runs = map(_rounded, layer.weight.split(widths, dim=1))
+    return [
+        [ONEDNN.qlinear_prepack(run, [TYPICAL_ROWS, run.shape[1]]), steps, zeros]
+        for run, steps, zeros in runs
+    ]
+
+
+def _rounded(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """With each output's step and zero."""
+    rows = weight.flatten(1)
+    steps = rows.abs().amax(dim=1).clamp(min=1e-12) / LARGEST_WEIGHT
+    rounded = (rows / steps[:, None]).round().to(torch.int8).reshape(weight.shape)
+    return rounded, steps, torch.zeros(len(steps), dtype=torch.long)

@@ -1,0 +1,72 @@
+"""Scoring on an x86 CPU: oneDNN's kernels, with each layer's weights laid out for them once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from textray.models.kernels import Kernels
+from textray.models.packed import LINE, Packed
+
+ONEDNN = torch.ops.mkldnn
+TYPICAL_ROWS = 128
+
+
+class Prepacked(Kernels):
+    """It keeps the weights as it first saw them."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self._kernel, self._matrices = cache(self._pack_kernel), cache(self._pack_matrices)
+
+    def conv(
+        self, x: Packed, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
+    ) -> Packed:
+        weight, bias = self._kernel(layer, norm)
+        how = *geometry(layer), "relu" if relu else "none", (), ""
+        x = replace(x, frames=x.real(x.frames).to(self.dtype), step=None)
+        return x.conv(
+            layer, lambda images: ONEDNN._convolution_pointwise(images, weight, bias, *how)
+        )
+
+    def dense(self, parts: Sequence[Tensor], layer: nn.Linear) -> Tensor:
+        matrices = self._matrices(layer, tuple(part.shape[1] for part in parts))
+        products = (
+            ONEDNN._linear_pointwise(part.to(self.dtype), matrix, None, "none", [], "")
+            for part, matrix in zip(parts, matrices, strict=True)
+        )
+        return F.relu(sum(products, layer.bias))
+
+    def _pack_kernel(self, layer: nn.Conv1d, norm: nn.BatchNorm1d | None) -> tuple[Tensor, Tensor]:
+        weight, bias = folded(layer, norm)
+        weight = weight.to(self.dtype, memory_format=torch.channels_last)
+        packed = ONEDNN._reorder_convolution_weight(weight, *geometry(layer), typical_images(layer))
+        return packed, bias.to(self.dtype)
+
+    def _pack_matrices(self, layer: nn.Linear, widths: tuple[int, ...]) -> list[Tensor]:
+        runs = (run.contiguous() for run in layer.weight.to(self.dtype).split(widths, dim=1))
+        return [ONEDNN._reorder_linear_weight(run, TYPICAL_ROWS) for run in runs]
+
+
+def folded(layer: nn.Conv1d, norm: nn.BatchNorm1d | None) -> tuple[Tensor, Tensor]:
+    """The weights and bias of a 2-D convolution that does batch norm too."""
+    weight, bias = layer.weight, layer.bias
+    if norm is not None:
+        statistics = norm.get_buffer("running_mean"), norm.get_buffer("running_var"), norm.eps
+        weight, bias = nn.utils.fuse_conv_bn_weights(
+            weight, bias, *statistics, norm.weight, norm.bias
+        )
+    assert bias is not None
+    return weight[:, :, None], bias
+
+
+def geometry(layer: nn.Conv1d) -> tuple[list[int], list[int], list[int], int]:
+    """Padding, stride, dilation and groups."""
+    return [0, 0], [1, layer.stride[0]], [1, 1], 1
+
+
+def typical_images(layer: nn.Conv1d) -> list[int]:
+    return [TYPICAL_ROWS, layer.in_channels, 1, (LINE - 1) * layer.stride[0] + layer.kernel_size[0]]

@@ -129,6 +129,7 @@ def start(folder, out, moment=None, part=0):
     program = [__file__, "--doomed", moment, str(part)] if moment else ["-m", "textray"]
     command = [sys.executable, *program, "score", "model", "data", "--out", out, "--json"]
     command += ["--max-errors", "1"]  # some texts are blank
+    command += ["--workers", "2"]  # or a job so small would have no actors
     return psutil.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 

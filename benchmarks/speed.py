@@ -1,132 +1,212 @@
-"""The fast path against the plain PyTorch forward: same weights, threads and rows.
+"""textray against its rivals, with the same weights, threads and rows.
 
-    python benchmarks/speed.py AG_NEWS/test.csv.gz
+    python benchmarks/speed.py AG_NEWS/test.csv.gz AMAZON/polarity.ft.txt.gz IMDB/test.parquet
+    python benchmarks/speed.py --no-rivals
 
-Scoring is text in and probabilities out, at the papers' lengths, and the plain side runs at the
-best of several batch sizes. Training is a whole step at the papers' batch of 128, with each
-recipe's optimiser. The two sides take turns, and the median of the rounds' ratios is printed.
-It needs PyTorch but neither Ray nor MLflow, and uses a GPU if there is one.
+Scoring is text in and probabilities out. Training is a whole step on 128 rows, with each recipe's
+optimiser. The rivals need the `rivals` extra. Without them it needs neither Ray nor MLflow, and
+without files it makes its own rows. On a GPU, both sides run in mixed precision.
 """
 
 import argparse
 import copy
-import time
+from dataclasses import replace
 from functools import partial
 from statistics import median
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 import torch.nn.functional as F
+import yaml
 
+import rivals
+from racing import Side, race, sample, seconds, show
 from textray import models
-from textray.corpus import chunks, sources
 from textray.corpus.examples import Examples
 from textray.corpus.origin import Origin
 from textray.inference import devices, network
 from textray.inference.classifier import Classifier
-from textray.inference.config import ModelConfig
+from textray.inference.config import Calibration, ModelConfig
+from textray.inference.engine import Engine, record_ranges
+from textray.models import fast
 from textray.models.base import Pace
-from textray.settings import Reading, Recipe
+from textray.models.kernels import HAS_ONEDNN, Kernels
+from textray.settings import Recipe
 from textray.training.learner import Learner
 from textray.training.schedule import Schedule
 
-PLAIN_BATCHES = {"cpu": (2, 4, 8, 16, 32, 64, 128), "cuda": (128, 512, 2048)}
-TRAINING_BATCH = 128
+DEVICE = devices.choose("auto")
+HALF = devices.mixed_precision(DEVICE)
+CHARACTERS, NGRAM_CHARACTERS = (2**24 if HALF else 2**19), 2**21
+PADDED_ROWS = 8192 if HALF else 256  # a padded row costs the same whatever its text
+TRAINING_BATCH, STEPS = 128, 32 if HALF else 2
 LABELS = list("abcd")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data")
-    parser.add_argument("--rows", type=int, default=1024, help="a random sample of this many")
+    parser.add_argument("data", nargs="*", default=[None])
+    parser.add_argument("--model", action="append", help='"FAMILY KEY=VALUE..."; by default three')
+    parser.add_argument("--fitted", action="store_true", help="the length that `train` would pick")
+    parser.add_argument("--no-rivals", action="store_true", help="but for plain PyTorch")
+    parser.add_argument("--only", choices=["scoring", "training"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--only", choices=["scoring", "training"])
-    arguments = parser.parse_args()
+    options = parser.parse_args()
 
-    devices.dedicate_process(arguments.threads)  # both sides get the tuned allocator
-    device = devices.choose("auto")
-    [source] = sources.plan([arguments.data], Reading(), labelled=False)
-    texts = pa.concat_arrays([chunk.usable["fields"] for chunk in chunks.read(source)])
-    texts = texts.take(np.random.default_rng(0).permutation(len(texts))[: arguments.rows])
+    devices.dedicate_process(options.threads)  # every side gets the tuned allocator
+    fast.EAGER_BATCHES = 0  # as in a long job
+    name = torch.cuda.get_device_name() if HALF else "CPU"
+    print(f"{name}, {options.threads} threads, torch {torch.__version__}")
+    for model in options.model or ["charcnn", "vdcnn", *["ngram"] * (not options.no_rivals)]:
+        family, *settings = model.split()
+        shape = {key: yaml.safe_load(value) for key, value in (s.split("=") for s in settings)}
+        (ngram if family == "ngram" else character_network)(model, family, shape, options)
 
-    name = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
-    print(f"{name}, {arguments.threads} threads, torch {torch.__version__}, {len(texts)} rows")
-    print(f"{'':38}{'plain rows/s':>14}{'textray':>10}{'ratio':>8}")
-    for family, title in [("charcnn", "char-CNN small"), ("vdcnn", "VDCNN-9")]:
-        config = ModelConfig(family, {}, models.family(family).encoder, LABELS, Origin())
+
+def character_network(model, family, shape, options):
+    table, others = models.family(family), {}
+    for data in options.data:
+        texts, encoder = sample(data, CHARACTERS), table.encoder
+        if options.fitted:
+            encoder = encoder.with_fitted_length(texts, table.lengths)
+        config = ModelConfig(family, shape, encoder, LABELS, Origin())
         torch.manual_seed(0)
-        net = network.build(config).to(device)
+        net = network.build(config).eval()
         net.initialise(paper=False)
-        if arguments.only != "training":
-            race(f"{title}, scoring", *scoring(config, net, texts, device), arguments.rounds)
-        if arguments.only != "scoring":
-            for recipe in ("paper", "default"):
-                sides = training(config, net, texts, device, recipe)
-                race(f"{title}, training, {recipe}", *sides, arguments.rounds)
+        used = encoder(texts).lengths.mean()
+        title = f"{model}, {data or 'made-up rows'}, {used:.0f} of {encoder.length} positions"
+
+        if options.only != "training":
+            if encoder.length not in others:
+                others[encoder.length] = padded_ways(copy.deepcopy(net), encoder, options)
+            scoring(title, config, net, texts, others[encoder.length], options)
+        for recipe in ("default", "paper") * (options.only != "scoring"):
+            rates = race(training(config, net, texts, recipe), options.rounds)
+            show(f"{title}: training step, {recipe} recipe", rates)
 
 
-def scoring(config, net, texts, device):
-    net.eval()
-
-    @torch.inference_mode()
-    def plain(batch_size, rows=texts):
-        ids = torch.from_numpy(config.encoder(rows).padded(config.encoder.length)).to(device)
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            logits = torch.cat([net(batch) for batch in ids.split(batch_size)])
-        return logits.softmax(-1).cpu().numpy()
-
-    sizes = PLAIN_BATCHES[device.type]
-    trial = texts[: max(sizes)]
-    best = min(sizes, key=lambda n: min(seconds(partial(plain, n, trial)) for _ in range(3)))
-    fast = partial(Classifier(network.store(config, net)).probabilities, texts)
-    agreeing = np.abs(fast()[: len(trial)] - plain(best, trial)).max(axis=1) <= 1e-4
-    if agreeing.mean() < 0.99:
-        raise SystemExit(f"Only {agreeing.mean():.1%} of the rows agree with the plain forward.")
-    return partial(plain, best), fast, len(texts)
+def padded_ways(net, encoder, options):
+    ways = {"plain PyTorch": (plain := rivals.Plain(net.to(DEVICE), encoder, DEVICE, HALF))}
+    if not options.no_rivals:
+        ways["torch.compile"] = rivals.compiled(net, plain)
+        if not HALF:
+            ways["ONNX Runtime"] = rivals.onnx_runtime(net, plain)
+    return ways
 
 
-def training(config, net, texts, device, recipe):
+def scoring(title, config, net, texts, others, options):
+    ids, few = config.encoder(texts), texts[:PADDED_ROWS]
+    ranges = record_ranges(config.family, net, config.encoder(few))
+    stored = replace(network.store(config, net), int8=Calibration(ranges, 0, None))
+    precisions = ["bf16"] if HALF else ["fp32", *["int8"] * HAS_ONEDNN]
+    ours = {f"textray, {p}": Classifier(stored, precision=p).probabilities for p in precisions}
+
+    expected = others["plain PyTorch"](few)
+    for name, way in (others | ours).items():
+        tolerance = 0.05 if HALF or "int8" in name else 1e-4
+        if (agreeing := np.mean(np.abs(way(few) - expected).max(axis=1) <= tolerance)) < 0.99:
+            raise SystemExit(f"Only {agreeing:.1%} of the rows agree between {name} and plain.")
+
+    sides = {name: Side(partial(way, few), len(few)) for name, way in others.items()}
+    sides |= {name: Side(partial(way, texts), len(texts)) for name, way in ours.items()}
+    rates = race(sides | {"machine": matrix_product()}, options.rounds)
+    machine, needed = rates.pop("machine"), operations(config.family, net, ids) / len(ids)
+    share = median(rates[first := next(iter(ours))] * needed / machine)
+    notes = {first: f"{share:.0%} of a matrix product's {median(machine) / 1e9:,.0f} GFLOP/s"}
+    if not (options.no_rivals or HALF):
+        from textray.cluster import session
+
+        with session.connected():
+            rate = rivals.ray_data(others["plain PyTorch"], few, options.threads)
+        rates["Ray Data, plain"] = np.full(options.rounds, rate)
+    show(f"{title}: scoring", rates, notes)
+
+
+def matrix_product():
+    """By the quickest library here. Its rows are operations."""
+    side = 8192 if HALF else 2048
+    x = torch.randn(side, side, device=DEVICE, dtype=HALF)
+    forms = [x, x.to_mkldnn()] if HAS_ONEDNN and not HALF else [x]
+    best = min(forms, key=lambda x: min(seconds(partial(F.linear, x, x)) for _ in range(3)))
+    return Side(lambda: [F.linear(best, best) for _ in range(8)], 8 * 2 * side**3)
+
+
+def operations(family, net, ids):
+    """The multiplications and additions of the live frames. The look-up counts for nothing."""
+
+    class Counter(Kernels):
+        total = 0
+
+        def conv(self, x, layer, *how, **named):
+            y = super().conv(x, layer, *how, **named)
+            self.total += 2 * layer.weight.numel() * int(y.layout.live.sum())
+            return y
+
+        def dense(self, parts, layer):
+            self.total += 2 * layer.out_features * sum(part.numel() for part in parts)
+            return super().dense(parts, layer)
+
+    engine = Engine(family, copy.deepcopy(net), DEVICE)
+    engine.fast.kernels = counter = Counter()
+    with torch.compiler.set_stance("force_eager"):
+        engine.probabilities(ids)
+    return counter.total
+
+
+def training(config, net, texts, recipe):
     schedule = Schedule.of(Recipe(recipe=recipe, batch_size=TRAINING_BATCH), 100_000, Pace())
-    half = devices.mixed_precision(device)
     theirs, ours = (
-        Learner(config.family, copy.deepcopy(net), schedule, np.ones(len(LABELS)), half)
+        Learner(config.family, copy.deepcopy(net).to(DEVICE), schedule, np.ones(len(LABELS)), HALF)
         for _ in range(2)
     )
     labels = np.arange(TRAINING_BATCH) % len(LABELS)
-    starts = range(0, 2 * TRAINING_BATCH, TRAINING_BATCH)
+    starts = range(0, STEPS * TRAINING_BATCH, TRAINING_BATCH)
     batches = [Examples(config.encoder(texts[i : i + TRAINING_BATCH]), labels) for i in starts]
+    theirs.network.train()
+    if HALF:
+        torch.compiler.reset()  # or the shapes of all models would count against one limit
 
     def plain():
         for batch in batches:
-            ids = torch.from_numpy(batch.ids.padded(config.encoder.length)).to(device)
-            with torch.autocast(device.type, half, enabled=half is not None):
-                loss = F.cross_entropy(theirs.network(ids), torch.from_numpy(labels).to(device))
+            ids = torch.from_numpy(batch.ids.padded(config.encoder.length)).to(DEVICE)
+            with torch.autocast(DEVICE.type, HALF, enabled=HALF is not None):
+                loss = F.cross_entropy(theirs.network(ids), torch.from_numpy(labels).to(DEVICE))
             theirs.scaler.scale(loss).backward()
             theirs.update(0)
 
-    def fast():
+    def packed():
         for batch in batches:
             ours.step(batch, 0)
 
-    plain(), fast()  # warm up
-    return plain, fast, len(batches) * TRAINING_BATCH
+    rows = STEPS * TRAINING_BATCH
+    return {"plain PyTorch": Side(plain, rows), "textray": Side(packed, rows)}
 
 
-def race(title, plain, fast, rows, rounds):
-    times = [(seconds(plain), seconds(fast)) for _ in range(rounds)]
-    rates = [rows / median(side) for side in zip(*times, strict=True)]
-    ratio = median(slow / quick for slow, quick in times)
-    print(f"{title:38}{rates[0]:14,.0f}{rates[1]:10,.0f}{ratio:7.1f}x", flush=True)
+def ngram(model, family, shape, options):
+    """On one core, as fastText scores. The table is the largest that `train` makes unasked."""
+    config = ModelConfig(
+        family, {"buckets": 2**22} | shape, models.family(family).encoder, LABELS, Origin()
+    )
+    net = network.build(config)
+    for weight in net.parameters():
+        weight.data.uniform_()
+    classifier = Classifier(network.store(config, net), "cpu")
 
-
-def seconds(work):
-    start = time.perf_counter()
-    work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter() - start
+    for data in options.data:
+        rows = sample(data, NGRAM_CHARACTERS)
+        texts = pc.binary_join(rows, pa.scalar(" ", pa.large_string())).to_pylist()
+        labels = np.arange(len(texts)) % len(LABELS)
+        ways = {
+            "fastText": rivals.fasttext(texts, labels),
+            "scikit-learn": rivals.scikit_learn(texts, labels),
+            "textray": lambda texts: classifier.label_columns([pa.array(texts)]),
+        }
+        sides = {name: Side(partial(way, texts), len(texts)) for name, way in ways.items()}
+        with devices.threads(1):
+            show(f"{model}, {data or 'made-up rows'}: scoring", race(sides, options.rounds))
 
 
 if __name__ == "__main__":

@@ -70,12 +70,9 @@ def bucket(s3):
 
 @pytest.fixture(scope="session")
 def cluster(home, aws):
-    """With it, even a small job is scored by actors."""
     from textray.cluster import session
-    from textray.pipelines import scorers
 
-    with session.connected(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scorers, "SMALL_BYTES", -1)
+    with session.connected():
         yield
 
 
@@ -89,10 +86,10 @@ def root(request, tmp_path):
 
 @pytest.fixture
 def without_ray(monkeypatch):
-    """`score` takes the path of a small job, for tests that run it many times."""
-    from textray.pipelines import scorers
+    """Small jobs run as they do for a user, even if another test has started the cluster."""
+    from textray.cluster import nodes
 
-    monkeypatch.setattr(scorers, "SMALL_BYTES", 2**30)
+    monkeypatch.setattr(nodes, "has_ray", lambda: False)
 
 
 @pytest.fixture(scope="session")

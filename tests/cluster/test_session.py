@@ -63,15 +63,16 @@ def test_a_training_run_contacts_nothing_and_listens_on_loopback(tmp_path, corpu
     assert "pid=" not in run.stderr.read_text()
 
 
-def test_ctrl_c_leaves_no_process_and_keeps_the_best_model(tmp_path, corpus):
+@pytest.mark.parametrize("with_ray", [True, False])
+def test_ctrl_c_leaves_no_process_and_keeps_the_best_model(tmp_path, corpus, with_ray):
     environment = bare_environment(TEXTRAY_HOME=tmp_path / "home")
-    options = ["--epochs", 9999, "--set", "width=0.0625"]
+    options = ["--epochs", 9999, "--set", "width=0.0625", *["--workers", 1] * with_ray]
     with Watched(tmp_path, environment, "train", corpus / "train.csv", *options) as run:
         run.watch(until=lambda: "Epoch 1:" in run.stderr.read_text())
         os.killpg(run.process.pid, signal.SIGINT)
         run.watch(seconds=60)
         assert run.process.returncode == 130, run.stderr.read_text()
-        assert len(run.family) > 5
+        assert (len(run.family) > 5) == with_ray
         assert run.survivors() == []
 
     assert "Traceback" not in run.stderr.read_text()

@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 from textray import api
 from textray.cli import show
 from textray.cli.chatter import diverted
-from textray.cluster import session
 from textray.console import say
 from textray.settings import home
 
@@ -30,7 +29,7 @@ def run(verbose: bool) -> None:
     train, test, out = folder / "train.csv", folder / "test.csv", folder / "scores"
     say(f"A slim VDCNN will learn to tell apart the documentation of {', '.join(LIBRARIES)}.")
     _write_corpus(train, test)
-    with diverted(verbose), session.connected():
+    with diverted(verbose):
         trained = api.train(train, name=NAME, test=test, **SETTINGS)
         scored = api.score(trained.model, test, out, keep=["text", "label"], overwrite=True)
 

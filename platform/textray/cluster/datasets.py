@@ -1,4 +1,4 @@
-"""Ray Data pipelines over chunks and shards.
+"""Ray Data pipelines over chunks and shards. Without Ray, each is a loop in this process.
 
 A block holds one pickled item. So Ray neither splits nor merges chunks, and a result can be named
 after its chunk. Results stream back in no fixed order.
@@ -17,7 +17,6 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 import ray.data
-from ray._private.utils import get_num_cpus
 from ray.data import ActorPoolStrategy, Dataset, ExecutionResources, TaskPoolStrategy
 
 from textray.cluster import nodes
@@ -41,6 +40,8 @@ class Failure:
 
 
 def map_items(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    if not nodes.has_ray():
+        return map(work, items)
     return without_failures(_results(_map_here(_dataset(items), work)))
 
 
@@ -54,7 +55,19 @@ def map_in_order(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
 
 
 def map_chunks(work: Callable[[Chunk], R], files: Sequence[Remainder]) -> Iterator[R]:
-    return without_failures(_results(_map_here(_chunks(files, _cores()), work)))
+    if not nodes.has_ray():
+        return without_failures(map_chunks_in_turn(work, files))
+    return without_failures(_results(_map_here(_chunks(files, nodes.own_cores()), work)))
+
+
+def map_chunks_in_turn(
+    work: Callable[[Chunk], R], files: Sequence[Remainder]
+) -> Iterator[R | Failure]:
+    for remainder in files:
+        try:
+            yield from map(work, remainder)
+        except TextrayError as mistake:
+            yield Failure(mistake, remainder.file)
 
 
 def map_chunks_in_actors(
@@ -65,7 +78,7 @@ def map_chunks_in_actors(
 ) -> Iterator[R | Failure]:
     """Each actor calls `start` once, and the function that it returns on every chunk."""
     dataset = _map(
-        _chunks(files, readers=min(budget.workers, _cores())),
+        _chunks(files, readers=min(budget.workers, nodes.own_cores())),
         _Actor,
         fn_constructor_args=[ray.put(start)],
         compute=ActorPoolStrategy(size=budget.workers, max_tasks_in_flight_per_actor=2),
@@ -124,16 +137,12 @@ class _Actor(_Work):
 def _map_here(dataset: Dataset, work: Callable[[Any], Any]) -> Dataset:
     """A head that offers Ray no CPU, to keep workers off it, still has its cores for this."""
     cpus = int("CPU" in nodes.live()[nodes.own()])
-    pool, here = TaskPoolStrategy(size=_cores()), nodes.pinned(nodes.own())
+    pool, here = TaskPoolStrategy(size=nodes.own_cores()), nodes.pinned(nodes.own())
     dataset = _map(dataset, _Work(work).run, num_cpus=cpus, compute=pool, **here)
     # Or Ray Data would ask an autoscaler for nodes that this work cannot use.
-    limits = ExecutionResources.for_limits(cpu=_cores(), gpu=0)
+    limits = ExecutionResources.for_limits(cpu=nodes.own_cores(), gpu=0)
     dataset.context.execution_options.resource_limits = limits
     return dataset
-
-
-def _cores() -> int:
-    return int(nodes.live()[nodes.own()].get("CPU") or get_num_cpus())
 
 
 def _dataset(items: Sequence[Any]) -> Dataset:

@@ -22,7 +22,7 @@ from ray.train.torch.config import _TorchBackend
 from ray.train.v2.api.config import FailureConfig, RunConfig
 from ray.util.queue import Queue
 
-from textray.cluster import nodes, session
+from textray.cluster import alone, nodes, session
 from textray.cluster.resources import Budget
 from textray.inference import devices
 from textray.places import Place
@@ -37,6 +37,8 @@ def run(
     on_event: Callable[[E], None],
 ) -> None:
     """Call `work(device, report)` on every worker. What they report reaches `on_event` here."""
+    if not nodes.has_ray():
+        return alone.run(work, budget.device, budget.threads, on_event)
     events = Queue(actor_options={"num_cpus": 0, **nodes.pinned(nodes.own())})
 
     def on_each_worker() -> None:
@@ -65,7 +67,7 @@ def run(
                 trainer.fit()
         finally:
             events.put(None)
-    listening.result()
+    return listening.result()
 
 
 def _one_attempt(scratch: Place) -> Any:  # mypy sees Train v1's RunConfig

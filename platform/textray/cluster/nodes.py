@@ -1,4 +1,7 @@
-"""The machines of a cluster: those that are up, and those that it can add."""
+"""The machines of a cluster: those that are up, and those that it can add.
+
+A small job starts no Ray. Its one node is this machine, with at most one of the GPUs.
+"""
 
 import ipaddress
 import os
@@ -8,6 +11,7 @@ from typing import Any, TypeVar
 
 import ray
 import yaml
+from ray._private.utils import get_num_cpus
 from ray.exceptions import RayError, RayTaskError
 
 R = TypeVar("R")
@@ -18,8 +22,14 @@ AUTOSCALER_FILE = "~/ray_bootstrap_config.yaml"  # where `ray up` leaves the clu
 HEAD = "node:__internal_head__"
 
 
+def has_ray() -> bool:
+    return ray.is_initialized()
+
+
 def is_embedded() -> bool:
-    """Whether this process started the cluster, which is then this machine alone."""
+    """Whether this process started the cluster, if any, which is then this machine alone."""
+    if not has_ray():
+        return True
     node = ray._private.worker.global_worker.node
     return node is not None and node.is_head() and len(live()) == 1
 
@@ -30,15 +40,26 @@ def on_loopback() -> bool:
 
 
 def live() -> dict[str, Shape]:
-    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    return {node["NodeID"]: node["Resources"] for node in _all() if node["Alive"]}
 
 
 def dead() -> set[str]:
-    return {node["NodeID"] for node in ray.nodes() if not node["Alive"]}
+    return {node["NodeID"] for node in _all() if not node["Alive"]}
 
 
 def own() -> str:
-    return ray.get_runtime_context().get_node_id()
+    return ray.get_runtime_context().get_node_id() if has_ray() else "here"
+
+
+def own_cores() -> int:
+    """Within a container's limit, which torch does not heed."""
+    return int(live()[own()].get("CPU") or get_num_cpus())
+
+
+def _all() -> list[dict[str, Any]]:
+    if has_ray():
+        return ray.nodes()
+    return [{"NodeID": own(), "Alive": True, "Resources": {"CPU": get_num_cpus(), "GPU": 1}}]
 
 
 def pinned(node: str) -> dict[str, Any]:

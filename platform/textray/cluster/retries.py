@@ -9,6 +9,7 @@ from collections.abc import Callable
 from ray.train import PreemptionError, TrainingFailedError
 
 from textray.cluster import nodes
+from textray.cluster.alone import DIED, WorkerFailed
 from textray.console import say
 from textray.errors import TextrayError, WriteFailure
 
@@ -20,7 +21,7 @@ def persevere(attempt: Callable[[], None], saved_step: Callable[[], int], retrie
         began_at, dead = saved_step(), nodes.dead()
         try:
             return attempt()
-        except TrainingFailedError as error:
+        except (TrainingFailedError, WorkerFailed) as error:
             nodes.ask_others(lambda: None)  # it returns once Ray knows which nodes are dead
             if (step := saved_step()) != began_at:
                 failures = 0
@@ -36,13 +37,15 @@ def persevere(attempt: Callable[[], None], saved_step: Callable[[], int], retrie
             say(f"Going on from step {step:,}: retry {failures} of {retries}.", "yellow")
 
 
-def _telling(error: TrainingFailedError) -> Exception:
+def _telling(error: Exception) -> BaseException:
     """When one worker fails, the others complain of it."""
+    if isinstance(error, WorkerFailed):
+        return error.__cause__ or error
     failures = list(getattr(error, "worker_failures", {}).values()) or [error]
     return min(failures, key=lambda e: (not isinstance(e, TextrayError), type(e) is RuntimeError))
 
 
-def _describe(failure: Exception) -> str:
+def _describe(failure: BaseException) -> str:
     if hasattr(failure, "health_check_failure"):
-        return "its process died. If that keeps happening, it may be short of memory."
+        return DIED
     return " ".join(str(failure).split())[:400]

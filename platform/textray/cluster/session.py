@@ -9,8 +9,9 @@ import site
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from urllib.request import getproxies
@@ -18,9 +19,12 @@ from urllib.request import getproxies
 import ray
 from ray._private import ray_constants
 
-from textray.cluster import nodes
 from textray.errors import TextrayError, require
+from textray.places import Place
+from textray.settings import Hardware
 
+# Inputs of which one process gets through about as soon as Ray would have started.
+SMALL_TO_PREPARE, SMALL_TO_SCORE = 32 * 2**20, 4 * 2**20
 OBJECT_STORE_BYTES = 2**30  # only chunks and one model pass through it
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
@@ -38,6 +42,16 @@ _EMBEDDED = {
 }
 
 
+def as_needed(
+    hardware: Hardware, inputs: Iterable[Place], small: int
+) -> AbstractContextManager[None]:
+    """No Ray for up to `small` bytes, unless the job names a cluster or a number of workers."""
+    sizes = accumulate(path.stat().st_size for path in inputs)
+    if hardware.workers or _cluster(hardware.address) or any(size > small for size in sizes):
+        return connected(hardware.address)
+    return nullcontext()
+
+
 @contextmanager
 def connected(address: str | None = None) -> Iterator[None]:
     if ray.is_initialized():
@@ -45,11 +59,6 @@ def connected(address: str | None = None) -> Iterator[None]:
         return
     with _joined(cluster) if (cluster := _cluster(address)) else _embedded():
         yield
-
-
-def is_local(address: str | None) -> bool:
-    """Whether a job would have this machine alone."""
-    return nodes.is_embedded() if ray.is_initialized() else not _cluster(address)
 
 
 def _cluster(address: str | None) -> str | None:

@@ -1,7 +1,7 @@
 """The plan for reading: each input file with its format and the columns to take from it."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -214,3 +214,7 @@ def _columns(table: Table) -> Columns:
         }
 
     return Columns(table.file.name, table.names, sample)
+
+
+def paths_of(sources: Iterable[Source]) -> Iterator[Place]:
+    return (file.path for source in sources for file in source.table.files())

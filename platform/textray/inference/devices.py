@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import get_args
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -13,6 +14,7 @@ from textray.errors import require
 from textray.settings import Device
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+LARGEST_REUSED = 2**25 - 2**16  # in bytes; a larger block teaches glibc nothing
 NO_MEMORY = "The GPU has no memory left for even one text. Free it, or use --device cpu."
 
 
@@ -44,16 +46,22 @@ def mixed_precision(device: torch.device) -> torch.dtype | None:
 
 
 @contextmanager
-def own_cores() -> Iterator[None]:
-    """Outside Ray, torch takes a thread for each core of the host, even in a small container."""
-    import joblib  # which a served model lacks
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(min(threads, joblib.cpu_count()))
+def threads(most: int) -> Iterator[None]:
+    """For a while, in a process that is not textray's alone."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(before, most))
     try:
         yield
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(before)
+
+
+def expect_large_blocks() -> None:
+    """glibc reuses freed memory only in blocks up to the largest that it has seen freed.
+
+    Short of `dedicate_process`, this spares a batch most of its page faults.
+    """
+    np.empty(LARGEST_REUSED, np.uint8)
 
 
 def dedicate_process(threads: int) -> None:

@@ -36,6 +36,7 @@ class Engine:
         kernels = _kernels(network, device, precision, ranges or {})
         self.fast = models.family(family).fast(network, kernels).to(device)
         self.batch = max(BATCH_IDS[device.type], network.least_batch)
+        devices.expect_large_blocks()
 
     def probabilities(self, ids: Ragged) -> np.ndarray:
         """[rows, classes], for one row or more. The batch is halved if a GPU runs out of memory."""
@@ -88,4 +89,4 @@ def _kernels(
         return Kernels()
     if precision == "bf16":
         return Prepacked(torch.bfloat16) if devices.has_bf16(device) else Kernels()
-    return Prepacked(torch.float32)
+    return Kernels() if network.brittle else Prepacked(torch.float32)  # which folds batch norm in

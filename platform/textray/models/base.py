@@ -75,6 +75,7 @@ class Network(nn.Module):
     """Ids in and logits out. Before its first step, it is given the next three calls."""
 
     hinged = False  # whether it learns as an SVM does
+    brittle = False  # whether other rounding changes what it picks, and so its answers
     least_batch = 0  # the ids to score at once, if the device's usual batch is too small
 
     def initialise(self, paper: bool) -> None:

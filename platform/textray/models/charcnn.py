@@ -60,7 +60,7 @@ class CharCNN(base.CharacterNetwork):
         )
 
     def forward(self, ids: Tensor) -> Tensor:  # [batch, length]
-        x = self.dense.weight.new_zeros(len(ids), self.symbols, self.length)
+        x = self.dense.weight.new_zeros(ids.shape[0], self.symbols, self.length)
         x = x.scatter_(1, ids[:, None], 1)[:, 1:]  # one-hot; id 0, a blank, is a zero column
         for conv, pooled in zip(self.convs, POOLED, strict=True):
             x = F.relu(conv(x))

@@ -88,7 +88,7 @@ class VDCNN(base.CharacterNetwork):
         super().__init__()
         levels = [round(maps * shape.width) for maps in MAPS]
         hidden = round(HIDDEN * shape.width)
-        self.length = encoder.length
+        self.length, self.brittle = encoder.length, shape.pooling == "kmax"
 
         self.embedding = nn.Embedding(encoder.size, EMBEDDING)
         self.stem = nn.Conv1d(EMBEDDING, inputs := levels[0], 3, padding=1)

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from textray.cluster import datasets
+from textray.cluster import datasets, session, visibility
 from textray.console import counted
 from textray.corpus import chunks, labels
 from textray.corpus.chunks import Chunk
-from textray.corpus.sources import Source, check_labels
+from textray.corpus.sources import Source, check_labels, paths_of
 from textray.errors import require
 from textray.inference.config import StoredModel
 from textray.jobs import EvaluateJob
-from textray.pipelines import models, scorers
-from textray.settings import Hardware, Precision
+from textray.pipelines import models
+from textray.pipelines.actors import Pool
 from textray.training.metrics import Metrics, Tally
 
 if TYPE_CHECKING:
@@ -25,19 +25,19 @@ def evaluate(job: EvaluateJob) -> Metrics:
     _, model = models.load(job.model)
     model.check_precision(job.precision)
     sources = models.inputs(model, job.data, job.reading, labelled=True)
-    return measure(model, sources, job.hardware, job.precision)
+    with session.as_needed(job.hardware, paths_of(sources), session.SMALL_TO_SCORE):
+        pool = Pool.fit(job.hardware, job.precision)
+        visibility.check_with_a_worker(visibility.of_inputs(sources), pool.budget, job.hardware)
+        return measure(model, sources, pool)
 
 
-def measure(
-    model: StoredModel, sources: Sequence[Source], hardware: Hardware, precision: Precision = "fp32"
-) -> Metrics:
+def measure(model: StoredModel, sources: Sequence[Source], pool: Pool) -> Metrics:
     total, rejected, classes = Tally(), Counter[str](), model.config.labels
-    with scorers.ready(hardware, precision, sources) as ready:
-        results = ready.run("Evaluating", _tally, model, chunks.whole(sources), precision)
-        for tally, reasons in datasets.without_failures(results):
-            total, rejected = total + tally, rejected + reasons
-            if len(total.labels) > labels.MAX_CLASSES:
-                labels.check_count(list(total.labels), sources[0].label)
+    results = pool.run("Evaluating", _tally, model, chunks.whole(sources))
+    for tally, reasons in datasets.without_failures(results):
+        total, rejected = total + tally, rejected + reasons
+        if len(total.labels) > labels.MAX_CLASSES:
+            labels.check_count(list(total.labels), sources[0].label)
     require(total.labels, f"No usable rows ({counted(rejected)}). Check --text and --label.")
     check_labels(sources[0], total.labels, classes)
     return replace(total.metrics(classes), rejected=dict(rejected))

@@ -21,7 +21,7 @@ from textray.errors import require
 from textray.folders import Output, scratch
 from textray.jobs import PrepareJob, TrainJob
 from textray.places import Place
-from textray.settings import Splitting, home
+from textray.settings import Hardware, Splitting, home
 from textray.stored import STARTED
 
 PEEK_CHUNKS = 16
@@ -41,7 +41,8 @@ def prepare(job: PrepareJob) -> Manifest:
             not any(places.is_within(source.table.file.path, out) for source in test),
             f"--out {out} holds the input. Name another folder.",
         )
-        with session.connected(job.address):
+        paths = sources.paths_of(pool + test)
+        with session.as_needed(Hardware(address=job.address), paths, session.SMALL_TO_PREPARE):
             visibility.check(visibility.of_inputs(pool + test) + visibility.of_out(out))
             output.clear()
             try:

@@ -4,16 +4,17 @@ import time
 from dataclasses import dataclass, replace
 
 from textray import places
+from textray.cluster import session, visibility
 from textray.cluster.datasets import Failure
 from textray.console import say
 from textray.corpus.discovery import Skip
 from textray.corpus.results import PARTS, SUCCESS
-from textray.corpus.sources import Source
+from textray.corpus.sources import Source, paths_of
 from textray.errors import TextrayError
 from textray.folders import Output
 from textray.inference.config import StoredModel
 from textray.jobs import ScoreJob
-from textray.pipelines import models, scorers
+from textray.pipelines import actors, models
 from textray.scoring import parts, plan
 from textray.scoring.ledger import Ledger
 from textray.scoring.plan import Conflict, Plan
@@ -38,8 +39,10 @@ def score(job: ScoreJob) -> Scores:
     with output.locked() as confirm:
         model, left = _plan(job, output, failures)
         writer = Writer(output, left, confirm, failures)
-        if writer.remainders():
-            _score(job, model, writer)
+        if remainders := writer.remainders():
+            paths = paths_of(remainder.source for remainder in remainders)
+            with session.as_needed(job.hardware, paths, session.SMALL_TO_SCORE):
+                _score(job, model, writer)
         writer.publish(job.max_errors)
 
     ledger = left.ledger
@@ -56,18 +59,20 @@ def score(job: ScoreJob) -> Scores:
 
 
 def _score(job: ScoreJob, model: StoredModel, writer: Writer) -> None:
-    remainders = writer.remainders()
+    remainders, pool = writer.remainders(), actors.Pool.fit(job.hardware, job.precision)
     sources = [remainder.source for remainder in remainders]
-    with scorers.ready(job.hardware, job.precision, sources, writer.folder) as ready:
-        say(f"Scoring with {writer.plan.ledger.model}. Text: {' + '.join(sources[0].text)}.")
-        if job.precision == "int8" and model.int8:
-            say(model.int8.summary())
-        writer.begin()
-        for result in ready.run("Scoring", parts.score, model, remainders, job.precision):
-            if isinstance(result, Failure):
-                writer.fail(result.file, result.error)
-            else:
-                writer.write(*result)
+    needs = visibility.of_inputs(sources) + visibility.of_out(writer.folder)
+    visibility.check_with_a_worker(needs, pool.budget, job.hardware)
+
+    say(f"Scoring with {writer.plan.ledger.model}. Text: {' + '.join(sources[0].text)}.")
+    if job.precision == "int8" and model.int8:
+        say(model.int8.summary())
+    writer.begin()
+    for result in pool.run("Scoring", parts.score, model, remainders):
+        if isinstance(result, Failure):
+            writer.fail(result.file, result.error)
+        else:
+            writer.write(*result)
 
 
 def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredModel, Plan]:

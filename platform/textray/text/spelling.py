@@ -79,16 +79,27 @@ class _Spans:
     """Polynomial hashes, modulo 2^64."""
 
     def __init__(self, text: np.ndarray) -> None:
-        self.inverses = np.full(len(text), pow(BASE, -1, 2**64), np.uint64).cumprod()
-        terms = np.full(len(text), BASE, np.uint64).cumprod() * (text.astype(np.uint64) + 1)
-        self.sums = np.append(np.uint64(0), terms.cumsum())
+        self.inverses = _powers(pow(BASE, -1, 2**64), len(text) + 1)
+        self.sums = np.zeros(len(text) + 1, np.uint64)
+        np.cumsum(_powers(BASE, len(text)) * (text.astype(np.uint16) + 1), out=self.sums[1:])
 
     def hashes(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         return (self.sums[ends] - self.sums[starts]) * self.inverses[starts]
 
     def ngrams(self, edges: np.ndarray, rows: np.ndarray, sizes: range, buckets: int) -> Ragged:
         """The bucket of each run of the items that lie between `edges`."""
-        first, size = words.runs(rows, sizes)
-        hashes = self.hashes(edges[first.values], edges[first.values + size])
-        mixed = (hashes ^ hashes >> 32) * MIXER >> 32
-        return Ragged((mixed * buckets >> 32).view(np.int64), first.offsets)
+        sums, inverses = self.sums[edges], self.inverses[edges]
+        hashes = np.empty((len(edges) - 1, len(sizes)), np.uint64)  # [first item, size]
+        for column, size in zip(hashes.T, sizes, strict=True):
+            spans = (sums[size:] - sums[:-size]) * inverses[:-size]
+            column[: len(spans)] = ((spans ^ spans >> 32) * MIXER >> 32) * buckets >> 32
+        room = words.room(rows)
+        fitting = offsets_of((room - sizes.start + 1).clip(0, len(sizes)))
+        return Ragged(hashes[room[:, None] >= np.array(sizes)].view(np.int64), fitting[rows])
+
+
+def _powers(base: int, count: int) -> np.ndarray:
+    """From the first on. A running product would wait for each multiplication in turn."""
+    low = np.full(1024, base, np.uint64).cumprod()
+    high = np.append(np.uint64(1), np.full(count // len(low), low[-1]).cumprod())
+    return np.outer(high, low).ravel()[:count]

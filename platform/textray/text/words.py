@@ -53,7 +53,7 @@ def with_phrases(rows: pa.LargeListArray, phrases: pa.Array) -> pa.LargeListArra
         return rows
     offsets, place = rows.offsets.to_numpy(), np.arange(len(rows.values))
     pairs = _extended(rows.values, rows.values, 1, GLUE)
-    found = np.asarray(pc.is_in(pairs, phrases)) & (_room(offsets) > 1)
+    found = np.asarray(pc.is_in(pairs, phrases)) & (room(offsets) > 1)
     run_start = np.maximum.accumulate(np.where(found, 0, place + 1))
     joined = found & ((place - run_start) % 2 == 0)
     return _kept(offsets, pc.if_else(joined, pairs, rows.values), ~np.roll(joined, 1))
@@ -66,20 +66,20 @@ def ngrams(rows: pa.LargeListArray, longest: int) -> pa.LargeListArray:
     by_size = [rows.values]
     for size in range(1, longest):
         by_size.append(_extended(by_size[-1], rows.values, size, " "))
-    starts, sizes = runs(rows.offsets.to_numpy(), range(1, longest + 1))
+    starts, sizes = _runs(rows.offsets.to_numpy(), range(1, longest + 1))
     terms = pa.concat_arrays(by_size).take((sizes - 1) * len(rows.values) + starts.values)
     return pa.LargeListArray.from_arrays(starts.offsets, terms)
 
 
-def runs(offsets: np.ndarray, sizes: range) -> tuple[Ragged, np.ndarray]:
+def _runs(offsets: np.ndarray, sizes: range) -> tuple[Ragged, np.ndarray]:
     """Where each row's runs of items of these sizes start, and the size of each."""
-    fitting = (_room(offsets) - sizes.start + 1).clip(0, len(sizes))
+    fitting = (room(offsets) - sizes.start + 1).clip(0, len(sizes))
     before = offsets_of(fitting)
     starts = np.repeat(np.arange(len(fitting)), fitting)
     return Ragged(starts, before[offsets]), np.arange(len(starts)) - before[starts] + sizes.start
 
 
-def _room(offsets: np.ndarray) -> np.ndarray:
+def room(offsets: np.ndarray) -> np.ndarray:
     """The items from each to the end of its row."""
     return np.repeat(offsets[1:], np.diff(offsets)) - np.arange(offsets[-1])
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from textray.cluster import resources, session
 from textray.folders import scratch
 from textray.jobs import TrainJob
+from textray.pipelines.actors import Pool
 from textray.pipelines.train import (
     closing,
     fitting,
@@ -27,7 +28,10 @@ def train(job: TrainJob) -> Training:
     began, name = time.monotonic(), inputs.model_name(job)
     with unfinished.claimed(RunRecord, unfinished.key(job, name), job.recovery) as slot:
         found = inputs.gather(job, slot.record)
-        with session.connected(job.hardware.address), scratch(slot.storage, slot.folder) as folder:
+        with (
+            session.as_needed(job.hardware, found.paths(), session.SMALL_TO_PREPARE),
+            scratch(slot.storage, slot.folder) as folder,
+        ):
             training = _train(found, name, slot, folder)
         slot.end()
     return replace(training, seconds=round(time.monotonic() - began, 2))
@@ -35,7 +39,7 @@ def train(job: TrainJob) -> Training:
 
 def _train(found: Inputs, name: str, slot: Slot[RunRecord], folder: Place) -> Training:
     job, hardware, shared = found.job, found.job.hardware, found.shared(slot.storage, folder)
-    budget = resources.budget(hardware)
+    budget, scorers = resources.budget(hardware), Pool.fit(hardware)
     corpus = found.corpus(folder, budget, shared)
     if slot.gives_up_for(corpus):
         return _train(inputs.gather(job, None), name, slot, folder)
@@ -55,4 +59,4 @@ def _train(found: Inputs, name: str, slot: Slot[RunRecord], folder: Place) -> Tr
 
         run.complete(end.curve)
         model, test = checkpoint.best_model(task.checkpoint, task.config), corpus.sources("test")
-        return closing.publish(model, best, name, run, corpus, test, hardware, slot.confirm)
+        return closing.publish(model, best, name, run, corpus, test, scorers, slot.confirm)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from textray import models
+from textray.cluster import nodes
 from textray.console import bar
 from textray.corpus.prepared import Prepared, read_shard
 from textray.inference import devices, network
@@ -22,7 +23,7 @@ def calibrated(model: StoredModel, corpus: Prepared, validation: Metrics) -> Sto
     config = model.config
     if not models.family(config.family).is_packed:
         return model
-    with bar("Calibrating int8"), devices.own_cores():
+    with bar("Calibrating int8"), devices.threads(nodes.own_cores()):
         ids = config.encoder(corpus.sample(TRAINING_ROWS))
         ranges = record_ranges(config.family, network.restore(model), ids)
         calibration = Calibration(ranges, validation.accuracy, None)

@@ -10,8 +10,8 @@ from textray.errors import TextrayError
 from textray.inference.config import StoredModel
 from textray.locks import Confirm
 from textray.pipelines import evaluate
+from textray.pipelines.actors import Pool
 from textray.pipelines.train import calibrating
-from textray.settings import Hardware
 from textray.tracking import registry, store
 from textray.tracking.runs import Run
 from textray.training.checkpoint import Validated
@@ -48,7 +48,7 @@ def publish(
     run: Run,
     corpus: Prepared,
     test: Sequence[Source],
-    hardware: Hardware,
+    scorers: Pool,
     confirm: Confirm,
 ) -> Training:
     model = calibrating.calibrated(model, corpus, best.metrics)
@@ -64,22 +64,22 @@ def publish(
 
     tested = None
     if test:
-        tested = evaluate.measure(model, test, hardware)
+        tested = evaluate.measure(model, test, scorers)
         tested = replace(tested, rejected=corpus.manifest.test_rejected)
         _record(run, "test", tested, best.step)
     champion = registry.CHAMPION in version.aliases
-    if rival := None if champion else _rival(name, corpus, hardware):
+    if rival := None if champion else _rival(name, corpus, scorers):
         _record(run, "champion_validation", rival.validation, best.step)
 
     measures = best.metrics, tested, rival, int8
     return Training(version.uri, name, version.version, champion, family, run.id, *measures, 0)
 
 
-def _rival(name: str, corpus: Prepared, hardware: Hardware) -> Rival | None:
+def _rival(name: str, corpus: Prepared, scorers: Pool) -> Rival | None:
     """The new model is registered by now, so nothing here may fail the run."""
     try:
         uri, model = registry.fetch(name)
-        return Rival(uri, evaluate.measure(model, corpus.sources("validation"), hardware))
+        return Rival(uri, evaluate.measure(model, corpus.sources("validation"), scorers))
     except TextrayError as error:
         say(f"The champion cannot be measured on these rows. {error}")
         return None

@@ -1,8 +1,9 @@
 """What a run reads: its files, its thesaurus and vectors, and the model that it starts from."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from textray import places
@@ -13,7 +14,7 @@ from textray.console import say
 from textray.corpus.files import File
 from textray.corpus.inventory import Stamp
 from textray.corpus.prepared import Prepared
-from textray.corpus.sources import Source
+from textray.corpus.sources import Source, paths_of
 from textray.errors import require
 from textray.inference.config import ModelConfig, StoredModel
 from textray.jobs import TrainJob
@@ -39,6 +40,11 @@ class Inputs:
     base_uri: str | None
     files: list[Stamp]
     tracking: list[Path]  # MLflow's folders on this disk
+
+    def paths(self) -> Iterable[Place]:
+        if prepared := self.prepared:
+            return chain.from_iterable(map(prepared.shards, prepared.manifest.shards))
+        return paths_of(self.pool + self.test)
 
     def shared(self, storage: Place, scratch: Place) -> list[Need]:
         """What every node must see, beside the files."""

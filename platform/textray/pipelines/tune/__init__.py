@@ -8,6 +8,7 @@ from textray.corpus.prepared import Prepared
 from textray.errors import TextrayError
 from textray.folders import scratch
 from textray.jobs import TuneJob
+from textray.pipelines.actors import Pool
 from textray.pipelines.train import closing, inputs, unfinished, watcher
 from textray.pipelines.train.closing import Training
 from textray.pipelines.train.inputs import Inputs
@@ -107,7 +108,7 @@ def _publish(
     assert validated
     watcher.warn_of_chance(validated.metrics)
 
-    title, scorers = space.describe(best.params), replace(hardware, workers=None)
+    title, scorers = space.describe(best.params), Pool.fit(replace(hardware, workers=None))
     with runs.started(title, best.run_id, hardware.wait_minutes, record.run_id) as run:
         test = whole.sources("test")
         return closing.publish(

@@ -1,0 +1,85 @@
+"""The pool of actors that runs a model over chunks, for `score` and `evaluate`.
+
+Without Ray, this process does their work.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from textray.cluster import datasets, nodes, resources, waiting
+from textray.cluster.datasets import Failure
+from textray.cluster.resources import Budget
+from textray.console import bar
+from textray.corpus.chunks import Chunk, Remainder
+from textray.errors import require
+from textray.inference.config import StoredModel
+from textray.settings import Hardware, Precision
+
+if TYPE_CHECKING:
+    from textray.inference.classifier import Classifier
+
+R = TypeVar("R")
+Work = Callable[["Classifier", Chunk], R]
+
+CPUS_PER_ACTOR = 1
+
+
+@dataclass(frozen=True)
+class Pool:
+    """It works with as many of its actors as there are nodes for, and replaces those that die."""
+
+    budget: Budget
+    hardware: Hardware
+    precision: Precision
+
+    @classmethod
+    def fit(cls, hardware: Hardware, precision: Precision = "fp32") -> Self:
+        if precision == "int8":
+            require(hardware.device != "gpu", "int8 runs on CPUs. On a GPU, use --precision bf16.")
+            hardware = replace(hardware, device="cpu")
+        return cls(resources.budget(hardware, CPUS_PER_ACTOR), hardware, precision)
+
+    def run(
+        self, title: str, work: Work[R], model: StoredModel, files: Sequence[Remainder]
+    ) -> Iterator[R | Failure]:
+        results = self._in_actors if nodes.has_ray() else self._here
+        rows, began = 0, time.monotonic()
+        with bar(title) as progress:
+            for result in results(partial(_counted, work), model, files):
+                if isinstance(result, Failure):
+                    yield result
+                    continue
+                rows += result[0]
+                progress(rows, f"{rows:,} rows, {rows / (time.monotonic() - began):,.0f} rows/s")
+                yield result[1]
+
+    def _in_actors(
+        self, work: Work[R], model: StoredModel, files: Sequence[Remainder]
+    ) -> Iterator[R | Failure]:
+        def start() -> Callable[[Chunk], R]:
+            from textray.inference import devices  # only the actors need torch
+            from textray.inference.classifier import Classifier
+
+            devices.dedicate_process(self.budget.threads)
+            return partial(work, Classifier(model, self.budget.device, self.precision))
+
+        waiting.for_one(self.budget, self.hardware)
+        shortage = waiting.Shortage(replace(self.budget, workers=1), self.hardware.wait_minutes)
+        return datasets.map_chunks_in_actors(start, files, self.budget, shortage.check)
+
+    def _here(
+        self, work: Work[R], model: StoredModel, files: Sequence[Remainder]
+    ) -> Iterator[R | Failure]:
+        from textray.inference import devices
+        from textray.inference.classifier import Classifier
+
+        classifier = Classifier(model, self.budget.device, self.precision)
+        with devices.threads(nodes.own_cores()):
+            yield from datasets.map_chunks_in_turn(partial(work, classifier), files)
+
+
+def _counted(work: Work[R], classifier: "Classifier", chunk: Chunk) -> tuple[int, R]:
+    return len(chunk), work(classifier, chunk)

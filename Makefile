@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-system lint
+.PHONY: demo test test-system lint gpu
 
 demo: .venv/installed
 	$(BIN)/textray demo
@@ -11,6 +11,15 @@ test: .venv/installed-dev
 
 test-system: .venv/installed-dev
 	$(BIN)/pytest tests/system
+
+# It installs nothing, so that it runs on a machine that has little more than PyTorch.
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+GPU_TESTS := tests/test_gpu_path.py tests/inference tests/models/test_rivals.py tests/training/test_loop.py
+
+gpu: export PYTHONPATH := platform:$(PYTHONPATH)
+gpu:
+	$(GPU_PYTHON) -m pytest $(GPU_TESTS) -k cuda
+	$(GPU_PYTHON) benchmarks/speed.py --no-rivals $(SPEED)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,15 +1,19 @@
 """Fixtures import Ray and MLflow only when used, so the lower layers test without them."""
 
 import os
+from contextlib import suppress
 
 import pytest
-from hypothesis import settings
 
 from samples import TINY, reviews, write_csv, write_transformer
-from servers import Server, new_bucket
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
-settings.load_profile("seeded")
+with suppress(ImportError):  # `make gpu` does without it
+    from hypothesis import settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, max_examples=50
+    )
+    settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -39,6 +43,8 @@ def file(tmp_path):
 @pytest.fixture(scope="session")
 def aws():
     """Settings for an S3 server on loopback, in place of the user's own. It may not be up yet."""
+    from servers import Server
+
     server = Server("moto.server", "--host", "127.0.0.1", ready="/")
     values = {
         "AWS_ENDPOINT_URL": server.url,
@@ -65,6 +71,8 @@ def s3(aws):
 
 @pytest.fixture
 def bucket(s3):
+    from servers import new_bucket
+
     return new_bucket()
 
 

@@ -1,8 +1,10 @@
 """Training on a group of plain processes, which needs no CPU for each as Ray does."""
 
 import contextlib
+import copy
 from dataclasses import replace
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -47,3 +49,18 @@ def _member(rank, workers, meeting, plan):
         dist.barrier()
         assert last_step in (None, Progress.read(task.checkpoint).step)
         dist.barrier()
+
+
+def own_learner(network, schedule):
+    """torch hands a network to other processes in shared memory."""
+    return Learner("charcnn", copy.deepcopy(network), schedule, np.array([1.0, 2, 3]))
+
+
+def step_in_pieces(rank, meeting, learner_for, batch, out):
+    """Of two workers, the second has room for two rows at a time."""
+    dist.init_process_group("gloo", f"file://{meeting}", world_size=2, rank=rank)
+    learner = learner_for()
+    learner.at_once = [len(batch), 2][rank]
+    for step in range(2):
+        learner.step(batch, step)
+    torch.save(learner.network.state_dict(), out / str(rank))

@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pyarrow as pa
+import pytest
 import torch
 
 from textray import models
@@ -24,6 +25,7 @@ from textray.text.ragged import Ragged, offsets_of
 from textray.text.vocabulary import FIRST_TERM
 from textray.vectors import transformer
 
+GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
 TINY = {"width": 0.125}
 CUES = {
     "bad": ["awful", "broken", "useless"],

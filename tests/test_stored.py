@@ -13,6 +13,7 @@ from samples import fields, register_folder
 from textray import console
 from textray.corpus import chunks
 from textray.corpus.prepared import Prepared, read_shard
+from textray.models.kernels import HAS_ONEDNN
 from textray.models.sentences import SkipThought
 from textray.vectors import skipthought
 
@@ -26,6 +27,8 @@ STORED = Path(__file__).parent / "stored"
         "v1/vdcnn",
         "v2/pinyin",
         *sorted(f"v3/{each.name}" for each in (STORED / "v3").iterdir()),
+        "v4/charcnn",
+        "v4/vdcnn",
     ],
 )
 def test_a_stored_model_gives_the_probabilities_that_it_gave(model):
@@ -33,6 +36,15 @@ def test_a_stored_model_gives_the_probabilities_that_it_gave(model):
     predictions = textray.load(STORED / model, "cpu").predict(list(recorded))
     for prediction, expected in zip(predictions, recorded.values(), strict=True):
         assert prediction.probabilities == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.skipif(not HAS_ONEDNN, reason="int8 needs an x86 CPU")
+@pytest.mark.parametrize("model", ["v4/charcnn", "v4/vdcnn"])
+def test_a_stored_calibration_gives_the_probabilities_that_it_gave(model):
+    recorded = json.loads((STORED / model / "int8.json").read_text())
+    predictions = textray.load(STORED / model, "cpu", "int8").predict(list(recorded))
+    for prediction, expected in zip(predictions, recorded.values(), strict=True):
+        assert prediction.probabilities == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize(("version", "task"), [("v1", "full"), ("v2", "polarity")])

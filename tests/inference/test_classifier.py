@@ -8,15 +8,14 @@ import pytest
 import torch
 
 import textray
-from samples import CUES, TINY, config, fields, reviews, saved_model, seasoned
+from samples import CUES, GPU, TINY, config, fields, reviews, saved_model, seasoned
 from textray.inference.classifier import Classifier
 from textray.inference.config import StoredModel
 
 TEXTS = [text for text, _ in reviews(20)]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=needs_gpu)])
+@pytest.mark.parametrize("device", ["cpu", GPU])
 @pytest.mark.parametrize("family", ["charcnn", "vdcnn"])
 def test_a_saved_model_scores_as_its_plain_network_does(tmp_path, family, device):
     model = config(family, **TINY)
@@ -25,7 +24,9 @@ def test_a_saved_model_scores_as_its_plain_network_does(tmp_path, family, device
     stored = StoredModel.read(saved_model(tmp_path, model))
     assert stored.config == model
     for precision, tolerance in [("fp32", 1e-4), ("bf16", 0.2)]:
-        found = Classifier(stored, device, precision).probabilities(fields(TEXTS))
+        found = Classifier(stored, device.replace("cuda", "gpu"), precision).probabilities(
+            fields(TEXTS)
+        )
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from samples import CUES, WORDS, examples, fields, reviews, scrambled, slim
+from samples import CUES, GPU, WORDS, examples, fields, reviews, scrambled, slim
 from textray.inference import network
 from textray.inference.engine import Engine
 from textray.models import FAMILIES, dcnn, sequences
@@ -77,9 +77,6 @@ def test_dense_gradients_give_the_weights_that_sparse_ones_do(model):
             learner.step(batch, step)
         results.append(net.state_dict())
     torch.testing.assert_close(*results, rtol=0, atol=1e-7)
-
-
-GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
 
 
 @pytest.mark.parametrize("device", ["cpu", GPU])

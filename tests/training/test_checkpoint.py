@@ -1,5 +1,6 @@
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import safetensors.torch
 import torch
 
 import group
-from samples import TINY, config, id_shard, reviews, seasoned, slim
+from samples import TINY, config, examples, id_shard, reviews, seasoned, slim
 from textray import TextrayError
 from textray.corpus.examples import Examples
 from textray.inference import network
@@ -93,6 +94,22 @@ def test_three_workers_resume_exactly_and_validate_as_one_does(task, tmp_path, m
     measured, _ = loop._validate(uneven, learner, rows)
     assert (measured.rows, measured.confusion) == (101, best.metrics.confusion)
     assert measured.log_loss == pytest.approx(best.metrics.log_loss, abs=1e-5)
+
+
+def test_workers_that_cut_their_shares_differently_learn_as_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    model = config("charcnn", dropout=0, **TINY)
+    schedule, batch = Schedule.of(Recipe(recipe="paper"), 11, Pace()), examples(reviews(11), model)
+    learner_for = partial(group.own_learner, seasoned(model).double(), schedule)
+    arguments = tmp_path / "meeting", learner_for, batch, tmp_path
+    torch.multiprocessing.spawn(group.step_in_pieces, arguments, 2)
+
+    alone = learner_for()
+    for step in range(2):
+        alone.step(batch, step)
+    for rank in "01":
+        found = torch.load(tmp_path / rank)
+        torch.testing.assert_close(found, alone.network.state_dict(), rtol=0, atol=1e-9)
 
 
 def test_a_crash_between_the_state_and_the_best_model_loses_neither(task):

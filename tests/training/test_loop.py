@@ -5,21 +5,16 @@ import numpy as np
 import pytest
 import torch
 
-from samples import TINY, config, examples, fields, id_shard, reviews, seasoned
+from samples import GPU, TINY, config, fields, id_shard, reviews
 from textray.inference.classifier import Classifier
 from textray.inference.config import StoredModel, is_model
 from textray.models.base import Pace
 from textray.settings import Recipe
-from textray.training.learner import Learner
 from textray.training.loop import Task, Validated, fit
 from textray.training.metrics import Tally
 from textray.training.schedule import Schedule
 
 VALIDATION = reviews(101, seed=9)
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
 
 
 @pytest.fixture
@@ -42,7 +37,7 @@ def train(tmp_path):
     return train
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", ["cpu", GPU])
 @pytest.mark.parametrize(
     "model",
     [
@@ -93,30 +88,9 @@ def test_class_weights_move_the_decision(train):
         assert last.metrics.classes["bad"].recall == recall
 
 
-def test_an_overflow_in_one_gradient_spoils_no_weight():
-    net = seasoned(config("charcnn", **TINY))
-    learner = Learner("charcnn", net, Schedule.of(Recipe(), 8, Pace()), np.ones(3), torch.float16)
-    net.convs[2].weight.register_hook(lambda gradient: gradient * math.nan)
-    learner.step(examples(reviews(8), config("charcnn")), 0)
-    assert all(weight.isfinite().all() for weight in net.parameters())
-
-
 def test_the_same_seed_gives_the_same_model(train, tmp_path):
     def weights(seed):
         train(config("charcnn", **TINY), reviews(100), epochs=1, seed=seed)
         return StoredModel.read(tmp_path / "model").weights
 
     assert weights(1) == weights(1) != weights(2)
-
-
-@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("family", ["charcnn", "vdcnn"])
-def test_mixed_precision_lowers_the_loss(family, half):
-    model = config(family, **TINY)
-    batch, schedule = (
-        examples(reviews(8), model),
-        Schedule.of(Recipe(epochs=40), 8, Pace.at_width(**TINY)),
-    )
-    learner = Learner(family, seasoned(model), schedule, np.ones(3), half)
-    losses = [learner.step(batch, step).item() for step in range(40)]
-    assert np.mean(losses[-5:]) < 0.7 * np.mean(losses[:5])

@@ -72,4 +72,4 @@ def _runs(x: Packed) -> Iterator[Tensor]:
     length, longest = x.layout.length, x.layout.longest
     for start in range(0, length, RUN):
         positions = x.layout.count(min(start + RUN, length), start)
-        yield x.real(x.padded(positions, empty=start >= max(longest, 1))).flatten(1)
+        yield x.padded(positions, empty=start >= max(longest, 1)).transpose(1, 2).flatten(1)

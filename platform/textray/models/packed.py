@@ -32,13 +32,13 @@ class Packed:
         rows, _, length = x.shape
         live = torch.full_like(self.layout.live[1:], length)
         layout = Layout.of(length, 0, live, None if self.layout.room is None else rows * length)
-        return replace(self, frames=x.transpose(1, 2).flatten(0, 1), layout=replace(layout, tail=1))
+        return type(self)(x.transpose(1, 2).flatten(0, 1), replace(layout, tail=1))
 
     def padded(self, positions: Tensor, empty: bool = False) -> Tensor:
-        """[rows, positions, channels]: of every text, or of the empty one alone."""
+        """[rows, channels, positions]: of every text, or of the empty one alone."""
         rows = self.layout.count(1) if empty else self.layout.count(1 + self.layout.rows, start=1)
         frames = self.layout.locate(rows[:, None], positions)
-        return self.take(frames.flatten()).unflatten(0, frames.shape)
+        return self.real(self.take(frames.flatten())).unflatten(0, frames.shape).transpose(1, 2)
 
     def take(self, frames: Tensor) -> Tensor:
         return self.frames.index_select(0, frames.long())  # with int32 the gradient is slower

@@ -20,7 +20,7 @@ class FastVDCNN(Fast[VDCNN]):
             elif isinstance(layer, nn.MaxPool1d):
                 x = x.max_pool(3, stride=2, padding=1)
             else:  # k-max moves frames about, so from here on every position is live
-                x = x.with_rows(layer(x.padded(x.layout.count(x.layout.length)).transpose(1, 2)))
+                x = x.with_rows(layer(x.padded(x.layout.count(x.layout.length))))
 
         first, _, second, _, last = net.head
         assert isinstance(first, nn.Linear) and isinstance(second, nn.Linear)
@@ -45,4 +45,4 @@ def _kmax(x: Packed) -> Tensor:
     edge = layout.length - layout.tail
     early = layout.count(min(layout.longest + K, edge))
     positions = torch.cat([early, layout.count(layout.length, start=edge)])
-    return kmax(x.real(x.padded(positions)).transpose(1, 2), K)
+    return kmax(x.padded(positions), K)

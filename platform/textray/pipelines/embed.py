@@ -73,7 +73,7 @@ def _plan(job: EmbedJob, out: Place) -> list[Source]:
     require(
         job.overwrite or not out.exists(), f"--out {out} exists. Name another, or pass --overwrite."
     )
-    require(out.suffix not in (".xz", ".bz2"), "--out can be compressed as .gz or .zst.")
+    require(out.suffix.lower() not in (".xz", ".bz2"), "--out can be compressed as .gz or .zst.")
     if prepared := Prepared.named_by(job.data):
         inputs = prepared.sources("train")
     else:

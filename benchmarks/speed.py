@@ -145,9 +145,9 @@ def operations(family, net, ids):
             self.total += 2 * layer.weight.numel() * int(y.layout.live.sum())
             return y
 
-        def dense(self, parts, layer):
-            self.total += 2 * layer.out_features * sum(part.numel() for part in parts)
-            return super().dense(parts, layer)
+        def dense(self, layer, *runs, blank=()):
+            self.total += 2 * layer.out_features * sum(run.numel() for run in runs)
+            return super().dense(layer, *runs, blank=blank)
 
     engine = Engine(family, copy.deepcopy(net), DEVICE)
     engine.fast.kernels = counter = Counter()

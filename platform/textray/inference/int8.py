@@ -10,7 +10,6 @@ from functools import cache
 from typing import Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from textray.inference.config import Ranges
@@ -40,10 +39,10 @@ class Recorder(Kernels):
             self._note(layer, x.frames, y.frames)
         return y
 
-    def dense(self, parts: Sequence[Tensor], layer: nn.Linear) -> Tensor:
-        y = super().dense(parts, layer)
-        for part in parts:
-            self._note(layer, part, y)
+    def dense(self, layer: nn.Linear, *runs: Tensor, blank: Sequence[Tensor] = ()) -> Tensor:
+        y = super().dense(layer, *runs, blank=blank)
+        for run in (*runs, *blank):
+            self._note(layer, run, y)
         return y
 
     def _note(self, layer: nn.Module, x: Tensor, y: Tensor) -> None:
@@ -68,17 +67,17 @@ class _Grid:
         return (x / self.step).add_(self.zero + 0.5).clamp_(0, LARGEST_BYTE).to(torch.uint8)
 
 
-class Int8(Kernels):
+class Int8(Prepacked):
     def __init__(self, network: nn.Module, ranges: Ranges) -> None:
+        super().__init__(torch.float32)
         self.ranges = {network.get_submodule(name): seen for name, seen in ranges.items()}
-        self.exact = Prepacked(torch.float32)
-        self._kernel, self._matrices = cache(_pack_kernel), cache(_pack_matrices)
+        self._rounded_kernel, self._rounded_matrix = cache(_pack_kernel), cache(_pack_matrix)
 
     def conv(
         self, x: Packed, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
     ) -> Packed:
         if layer not in self.ranges:
-            return self.exact.conv(x, layer, norm, relu)
+            return super().conv(x, layer, norm, relu)
         low, high, peak = self.ranges[layer]
         grid, out = _Grid(x.step) if x.step else _Grid.over(low, high), _Grid.over(0, peak)
         padding, stride, *rest = geometry(layer)
@@ -86,22 +85,20 @@ class Int8(Kernels):
 
         def on_images(images: Tensor) -> Tensor:
             inputs = images if x.step else grid.round(images), grid.step, grid.zero
-            weights = self._kernel(layer, norm, grid)
+            weights = self._rounded_kernel(layer, norm, grid)
             return ONEDNN.qconv_pointwise(
                 *inputs, *weights, stride, padding, *rest, *result, [], ""
             )
 
         return replace(x.conv(layer, on_images), step=out.step if relu else None)
 
-    def dense(self, parts: Sequence[Tensor], layer: nn.Linear) -> Tensor:
+    def _product(self, layer: nn.Linear, start: int, run: Tensor) -> Tensor:
         grid = _Grid.over(*self.ranges[layer][:2])
-        matrices = self._matrices(layer, tuple(part.shape[1] for part in parts))
-        result = 1.0, 0, torch.float32, "none", (), ""
-        products = (
-            ONEDNN.qlinear_pointwise(grid.round(part), grid.step, grid.zero, *matrix, None, *result)
-            for part, matrix in zip(parts, matrices, strict=True)
+        inputs = grid.round(run), grid.step, grid.zero
+        matrix = self._rounded_matrix(layer, start, start + run.shape[1])
+        return ONEDNN.qlinear_pointwise(
+            *inputs, *matrix, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        return F.relu(sum(products, layer.bias))
 
 
 def _pack_kernel(layer: nn.Conv1d, norm: nn.BatchNorm1d | None, grid: _Grid) -> list[Tensor]:
@@ -112,12 +109,9 @@ def _pack_kernel(layer: nn.Conv1d, norm: nn.BatchNorm1d | None, grid: _Grid) -> 
     return [ONEDNN.qconv_prepack(weight, steps, *how), steps, zeros, bias]
 
 
-def _pack_matrices(layer: nn.Linear, widths: tuple[int, ...]) -> list[list[Tensor]]:
-    runs = map(_rounded, layer.weight.split(widths, dim=1))
-    return [
-        [ONEDNN.qlinear_prepack(run, [TYPICAL_ROWS, run.shape[1]]), steps, zeros]
-        for run, steps, zeros in runs
-    ]
+def _pack_matrix(layer: nn.Linear, start: int, end: int) -> list[Tensor]:
+    weight, steps, zeros = _rounded(layer.weight[:, start:end])
+    return [ONEDNN.qlinear_prepack(weight, [TYPICAL_ROWS, end - start]), steps, zeros]
 
 
 def _rounded(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,7 +1,6 @@
 """Scoring on an x86 CPU: oneDNN's kernels, with each layer's weights laid out for them once."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 
 import torch
@@ -20,25 +19,32 @@ class Prepacked(Kernels):
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
-        self._kernel, self._matrices = cache(self._pack_kernel), cache(self._pack_matrices)
+        self._kernel, self._matrix = cache(self._pack_kernel), cache(self._pack_matrix)
+        self._blanks: dict[tuple[nn.Linear, int], Tensor] = {}
 
     def conv(
         self, x: Packed, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
     ) -> Packed:
         weight, bias = self._kernel(layer, norm)
         how = *geometry(layer), "relu" if relu else "none", (), ""
-        x = replace(x, frames=x.real(x.frames).to(self.dtype), step=None)
+        x = x.map(lambda frames: frames.to(self.dtype))
         return x.conv(
             layer, lambda images: ONEDNN._convolution_pointwise(images, weight, bias, *how)
         )
 
-    def dense(self, parts: Sequence[Tensor], layer: nn.Linear) -> Tensor:
-        matrices = self._matrices(layer, tuple(part.shape[1] for part in parts))
-        products = (
-            ONEDNN._linear_pointwise(part.to(self.dtype), matrix, None, "none", [], "")
-            for part, matrix in zip(parts, matrices, strict=True)
-        )
-        return F.relu(sum(products, layer.bias))
+    def dense(self, layer: nn.Linear, *runs: Tensor, blank: Sequence[Tensor] = ()) -> Tensor:
+        total, start = layer.bias.data, 0
+        for run in runs:
+            total, start = total + self._product(layer, start, run), start + run.shape[1]
+        for run in blank:
+            if (layer, start) not in self._blanks:
+                self._blanks[layer, start] = self._product(layer, start, run)
+            total, start = total + self._blanks[layer, start], start + run.shape[1]
+        return F.relu(total)
+
+    def _product(self, layer: nn.Linear, start: int, run: Tensor) -> Tensor:
+        matrix = self._matrix(layer, start, start + run.shape[1])
+        return ONEDNN._linear_pointwise(run.to(self.dtype), matrix, None, "none", [], "")
 
     def _pack_kernel(self, layer: nn.Conv1d, norm: nn.BatchNorm1d | None) -> tuple[Tensor, Tensor]:
         weight, bias = folded(layer, norm)
@@ -46,9 +52,9 @@ class Prepacked(Kernels):
         packed = ONEDNN._reorder_convolution_weight(weight, *geometry(layer), typical_images(layer))
         return packed, bias.to(self.dtype)
 
-    def _pack_matrices(self, layer: nn.Linear, widths: tuple[int, ...]) -> list[Tensor]:
-        runs = (run.contiguous() for run in layer.weight.to(self.dtype).split(widths, dim=1))
-        return [ONEDNN._reorder_linear_weight(run, TYPICAL_ROWS) for run in runs]
+    def _pack_matrix(self, layer: nn.Linear, start: int, end: int) -> Tensor:
+        weight = layer.weight[:, start:end].to(self.dtype).contiguous()
+        return ONEDNN._reorder_linear_weight(weight, TYPICAL_ROWS)
 
 
 def folded(layer: nn.Conv1d, norm: nn.BatchNorm1d | None) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,5 @@
 """Char-CNN without its padding: the same function and gradients as `CharCNN.forward`."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -27,8 +26,9 @@ class FastCharCNN(Fast[CharCNN]):
             x = self.kernels.conv(x, conv)
             if pooling:
                 x = x.max_pool(3, stride=3)
-        y = dropout(self.kernels.dense([*_runs(x)], net.dense))
-        return last(last_dropout(self.kernels.dense([y], hidden)))
+        live, blank = _runs(x)
+        y = dropout(self.kernels.dense(net.dense, *live, blank=blank))
+        return last(last_dropout(self.kernels.dense(hidden, y)))
 
 
 def _look_up(ids: Packed, conv: nn.Conv1d) -> Packed:
@@ -67,9 +67,17 @@ class _SumsOfRows(torch.autograd.Function):
         return None, _sums_of_rows(uses // context.bags.shape[1], gradient.contiguous(), offsets)
 
 
-def _runs(x: Packed) -> Iterator[Tensor]:
-    """The dense layer's input. Positions that are padding in every row come as one row."""
-    length, longest = x.layout.length, x.layout.longest
-    for start in range(0, length, RUN):
-        positions = x.layout.count(min(start + RUN, length), start)
-        yield x.padded(positions, empty=start >= max(longest, 1)).transpose(1, 2).flatten(1)
+def _runs(x: Packed) -> tuple[list[Tensor], list[Tensor]]:
+    """The dense layer's input: of all rows, and then where they are all padding, of one."""
+    layout = x.layout
+    end = min(-(-max(layout.longest, 1) // RUN) * RUN, layout.length)
+    live, blank = (
+        x.padded(layout.count(end)),
+        x.padded(layout.count(layout.length, end), empty=True),
+    )
+
+    def cut(frames: Tensor) -> list[Tensor]:
+        starts = range(0, frames.shape[-1], RUN)
+        return [frames[..., i : i + RUN].transpose(1, 2).flatten(1) for i in starts]
+
+    return cut(live), cut(blank)

@@ -25,8 +25,9 @@ class Kernels:
             x = _batch_norm(x, norm) if norm.training else x.map(norm)
         return x.map(F.relu) if relu else x
 
-    def dense(self, parts: Sequence[Tensor], layer: nn.Linear) -> Tensor:
-        """The layer and its ReLU, on runs of columns. A run of one row is every row's."""
+    def dense(self, layer: nn.Linear, *runs: Tensor, blank: Sequence[Tensor] = ()) -> Tensor:
+        """The layer and its ReLU, on runs of columns. The last may be the empty text's, for all."""
+        parts = [torch.cat([*each], dim=1) for each in (runs, blank) if each]
         widths = [part.shape[1] for part in parts]
         weights = layer.weight.split(widths, dim=1) if len(parts) > 1 else [layer.weight]
         return F.relu(sum(map(_product, parts, weights), layer.bias))

@@ -6,6 +6,7 @@ so gradients flow through that as they would through its copies.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import torch
@@ -90,9 +91,10 @@ class Packed:
 
 
 def pooled(lines: Tensor, kernel: int, stride: int) -> Tensor:
-    if lines.requires_grad:  # `amax` would share a tie's gradient; this gives it to the first
+    if lines.requires_grad:  # `maximum` would share a tie's gradient; this gives it to the first
         return _lines(F.max_pool2d(_images(lines), (1, kernel), (1, stride)))
-    return lines.unfold(1, kernel, stride).amax(-1)
+    first, second, *rest = lines.unfold(1, kernel, stride).unbind(-1)
+    return reduce(Tensor.clamp_min_, rest, torch.maximum(first, second))
 
 
 def _images(lines: Tensor) -> Tensor:

@@ -24,8 +24,8 @@ class FastVDCNN(Fast[VDCNN]):
 
         first, _, second, _, last = net.head
         assert isinstance(first, nn.Linear) and isinstance(second, nn.Linear)
-        y = self.kernels.dense([_kmax(x).flatten(1)], first)
-        return last(self.kernels.dense([y], second))
+        y = self.kernels.dense(first, _kmax(x).flatten(1))
+        return last(self.kernels.dense(second, y))
 
     def _block(self, x: Packed, block: Block) -> Packed:
         def run(x: Packed, layer: ConvNorm, relu: bool) -> Packed:

@@ -48,7 +48,7 @@ def main():
                 "train": [data, "--epochs", "1", *settings],
             }
             for command in options.commands:
-                seconds, peak, workers = measure([command, *arguments[command]])
+                seconds, peak, workers = measure([command, *arguments[command], "--workers=1"])
                 ratio = peak / first.setdefault(command, peak)
                 print(f"{command:8}{rows:12,}{seconds:9.0f}{peak / GB:11.2f}{ratio:7.2f}", end="")
                 print(f"{workers / GB:12.2f}", flush=True)

@@ -39,8 +39,9 @@ def main():
     parser.add_argument("data")
     parser.add_argument("--model", default="vdcnn", choices=["charcnn", "vdcnn"])
     parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument("--minutes", type=float, default=3, help="of scoring, at each precision")
-    parser.add_argument("--precision", action="append")
+    parser.add_argument("--minutes", type=float, default=2.5, help="of scoring")
+    parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--workers", type=int, help="for scoring")
     options = parser.parse_args()
 
     devices.dedicate_process(torch.get_num_threads())
@@ -49,8 +50,7 @@ def main():
         os.environ["TEXTRAY_HOME"] = scratch
         os.environ.pop("MLFLOW_TRACKING_URI", None)
         model = train(options, texts, Path(scratch))
-        for precision in options.precision or ["fp32"]:
-            score(model, precision, texts, options.minutes, Path(scratch))
+        score(options, model, texts, Path(scratch))
 
 
 def train(options, texts, scratch):
@@ -75,22 +75,23 @@ def train(options, texts, scratch):
     return result["model"]
 
 
-def score(model, precision, texts, minutes, scratch):
-    classifier = textray.load(model, precision=precision)
+def score(options, model, texts, scratch):
+    classifier = textray.load(model, precision=options.precision)
     ids = classifier.config.encoder(texts)
 
     def run(rows):
         return classifier.engine.probabilities(ids.take(rows))
 
     before = bare_rate(run, SCORED_AT_ONCE, len(texts))
-    rows = round(60 * minutes * before)
+    rows = round(60 * options.minutes * before)
     with (data := scratch / "texts.csv").open("w", encoding="utf-8", newline="") as file:
         lines = ([" ".join(fields)] for fields in cycle(texts.to_pylist()))
         csv.writer(file).writerows([["text"], *islice(lines, rows)])
-    settings = ["--text", "text", "--precision", precision, "--out", scratch / precision]
+    settings = ["--text", "text", "--precision", options.precision, "--out", scratch / "scores"]
+    settings += ["--workers", options.workers] * bool(options.workers)
     result, seconds = command("score", model, data, *settings)
     bare = before, bare_rate(run, SCORED_AT_ONCE, len(texts))
-    report(f"score, {precision}", result["rows"], seconds, bare)
+    report(f"score, {options.precision}", result["rows"], seconds, bare)
 
 
 def bare_rate(work, at_once, among):

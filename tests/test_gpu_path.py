@@ -17,6 +17,8 @@ from textray.inference.engine import Engine
 from textray.models import fast
 from textray.models.base import Pace
 from textray.models.kernels import Kernels
+from textray.models.layout import Layout
+from textray.models.packed import Packed
 from textray.settings import Recipe
 from textray.training.learner import Learner
 from textray.training.schedule import Schedule
@@ -206,6 +208,13 @@ def test_an_overflow_in_fp16_moves_no_kernel_and_training_goes_on(recipe, device
         ours.step(batch, step)
     assert not kernel.equal(before)
     assert all(weight.isfinite().all() for weight in net.parameters())
+
+
+def test_the_tail_sums_its_gradient_in_float32(device):
+    frames = torch.zeros(2, 3, dtype=torch.bfloat16, device=device, requires_grad=True)
+    empty_rows = Layout.of(64, 1, torch.zeros(64, dtype=torch.int32, device=device), 0)
+    Packed(frames, empty_rows).padded(empty_rows.count(64)).sum().backward()
+    assert frames.grad[0].tolist() == [64 * 64] * 3
 
 
 def test_a_card_without_bf16_gets_fp16(monkeypatch):

@@ -7,12 +7,15 @@ import pytest
 import torch
 
 import textray
-from samples import TINY, bare_environment
+from samples import TINY, bare_environment, slim
 from servers import Watched, family, kill
 from textray import console
-from textray.cluster import session
+from textray.cluster import nodes, session
+from textray.corpus import sources
+from textray.inference.config import StoredModel
 from textray.models.kernels import HAS_ONEDNN
-from textray.settings import Hardware
+from textray.pipelines import actors
+from textray.settings import Hardware, Reading
 from textray.tracking import registry
 
 
@@ -35,6 +38,17 @@ def test_when_ray_is_needed(file, monkeypatch, hardware, cluster_address, small,
     if cluster_address:
         monkeypatch.setenv("RAY_ADDRESS", cluster_address)
     chosen = session.as_needed(hardware, [file("0123456789")] * 2, small)
+    assert isinstance(chosen, nullcontext) != needed
+
+
+@pytest.mark.parametrize(
+    ("family", "cores", "needed"), [("vdcnn", 2, False), ("vdcnn", 4, True), ("ngram", 2, True)]
+)
+def test_when_a_large_file_is_scored_by_actors(corpus, monkeypatch, family, cores, needed):
+    monkeypatch.setattr(actors, "SMALL_BYTES", 100)
+    monkeypatch.setattr(nodes, "own_cores", lambda: cores)
+    found = sources.plan([str(corpus / "test.csv")], Reading())
+    chosen = actors.session_for(Hardware(), StoredModel(slim(family), b""), found)
     assert isinstance(chosen, nullcontext) != needed
 
 

@@ -23,8 +23,7 @@ from textray.errors import TextrayError, require
 from textray.places import Place
 from textray.settings import Hardware
 
-# Inputs of which one process gets through about as soon as Ray would have started.
-SMALL_TO_PREPARE, SMALL_TO_SCORE = 32 * 2**20, 4 * 2**20
+SMALL_TO_PREPARE = 32 * 2**20  # one process is through so many bytes before Ray would have started
 OBJECT_STORE_BYTES = 2**30  # only chunks and one model pass through it
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
@@ -43,7 +42,7 @@ _EMBEDDED = {
 
 
 def as_needed(
-    hardware: Hardware, inputs: Iterable[Place], small: int
+    hardware: Hardware, inputs: Iterable[Place], small: float
 ) -> AbstractContextManager[None]:
     """No Ray for up to `small` bytes, unless the job names a cluster or a number of workers."""
     sizes = accumulate(path.stat().st_size for path in inputs)

@@ -42,7 +42,10 @@ class Packed:
         return self.real(self.take(frames.flatten())).unflatten(0, frames.shape).transpose(1, 2)
 
     def take(self, frames: Tensor) -> Tensor:
-        return self.frames.index_select(0, frames.long())  # with int32 the gradient is slower
+        source = self.frames
+        if source.requires_grad:  # the tail's gradient has too many terms to sum in 16 bits
+            source = source.to(torch.promote_types(source.dtype, torch.float32))
+        return source.index_select(0, frames.long()).to(self.frames.dtype)  # int32 is slower
 
     def map(self, pointwise: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, frames=pointwise(self.frames))

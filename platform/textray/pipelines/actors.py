@@ -3,20 +3,24 @@
 Without Ray, this process does their work.
 """
 
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from textray.cluster import datasets, nodes, resources, waiting
+from textray.cluster import datasets, nodes, resources, session, waiting
 from textray.cluster.datasets import Failure
 from textray.cluster.resources import Budget
 from textray.console import bar
 from textray.corpus.chunks import Chunk, Remainder
+from textray.corpus.sources import Source, paths_of
 from textray.errors import require
 from textray.inference.config import StoredModel
 from textray.settings import Hardware, Precision
+from textray.text.characters import Characters
 
 if TYPE_CHECKING:
     from textray.inference.classifier import Classifier
@@ -25,6 +29,15 @@ R = TypeVar("R")
 Work = Callable[["Classifier", Chunk], R]
 
 CPUS_PER_ACTOR = 1
+SMALL_BYTES, FEW_CORES = 4 * 2**20, 2
+
+
+def session_for(
+    hardware: Hardware, model: StoredModel, sources: Iterable[Source]
+) -> AbstractContextManager[None]:
+    """A character network's own threads fill a few cores, of which Ray would take a tenth."""
+    suffices = isinstance(model.config.encoder, Characters) and nodes.own_cores() <= FEW_CORES
+    return session.as_needed(hardware, paths_of(sources), math.inf if suffices else SMALL_BYTES)
 
 
 @dataclass(frozen=True)

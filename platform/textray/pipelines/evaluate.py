@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from textray.cluster import datasets, session, visibility
+from textray.cluster import datasets, visibility
 from textray.console import counted
 from textray.corpus import chunks, labels
 from textray.corpus.chunks import Chunk
-from textray.corpus.sources import Source, check_labels, paths_of
+from textray.corpus.sources import Source, check_labels
 from textray.errors import require
 from textray.inference.config import StoredModel
 from textray.jobs import EvaluateJob
 from textray.pipelines import models
-from textray.pipelines.actors import Pool
+from textray.pipelines.actors import Pool, session_for
 from textray.training.metrics import Metrics, Tally
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def evaluate(job: EvaluateJob) -> Metrics:
     _, model = models.load(job.model)
     model.check_precision(job.precision)
     sources = models.inputs(model, job.data, job.reading, labelled=True)
-    with session.as_needed(job.hardware, paths_of(sources), session.SMALL_TO_SCORE):
+    with session_for(job.hardware, model, sources):
         pool = Pool.fit(job.hardware, job.precision)
         visibility.check_with_a_worker(visibility.of_inputs(sources), pool.budget, job.hardware)
         return measure(model, sources, pool)

@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass, replace
 
 from textray import places
-from textray.cluster import session, visibility
+from textray.cluster import visibility
 from textray.cluster.datasets import Failure
 from textray.console import say
 from textray.corpus.discovery import Skip
 from textray.corpus.results import PARTS, SUCCESS
-from textray.corpus.sources import Source, paths_of
+from textray.corpus.sources import Source
 from textray.errors import TextrayError
 from textray.folders import Output
 from textray.inference.config import StoredModel
@@ -40,8 +40,7 @@ def score(job: ScoreJob) -> Scores:
         model, left = _plan(job, output, failures)
         writer = Writer(output, left, confirm, failures)
         if remainders := writer.remainders():
-            paths = paths_of(remainder.source for remainder in remainders)
-            with session.as_needed(job.hardware, paths, session.SMALL_TO_SCORE):
+            with actors.session_for(job.hardware, model, (each.source for each in remainders)):
                 _score(job, model, writer)
         writer.publish(job.max_errors)
 

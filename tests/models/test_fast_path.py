@@ -1,6 +1,7 @@
 """The fast path is held to each model's plain `forward`."""
 
 import copy
+import weakref
 from itertools import product
 
 import numpy as np
@@ -96,6 +97,15 @@ def test_scoring_agrees_at_the_papers_full_size(family, shape):
     with torch.no_grad():
         expected = plain(net, ids).softmax(-1).numpy()
     np.testing.assert_allclose(Engine(family, net, CPU).probabilities(ids), expected, 0, 1e-4)
+
+
+def test_an_engine_frees_its_copy_of_the_weights_at_once():
+    """Training makes one for each validation."""
+    engine = Engine("vdcnn", seasoned(config(width=0.0625)), CPU)
+    engine.probabilities(random_ids([9], 69))
+    kernels = weakref.ref(engine.fast.kernels)
+    del engine
+    assert kernels() is None
 
 
 @each(CHARCNNS + VDCNNS)

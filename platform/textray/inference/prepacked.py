@@ -19,13 +19,13 @@ class Prepacked(Kernels):
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
-        self._kernel, self._matrix = cache(self._pack_kernel), cache(self._pack_matrix)
+        self._kernel, self._matrix = cache(_pack_kernel), cache(_pack_matrix)
         self._blanks: dict[tuple[nn.Linear, int], Tensor] = {}
 
     def conv(
         self, x: Packed, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
     ) -> Packed:
-        weight, bias = self._kernel(layer, norm)
+        weight, bias = self._kernel(layer, norm, self.dtype)
         how = *geometry(layer), "relu" if relu else "none", (), ""
         x = x.map(lambda frames: frames.to(self.dtype))
         return x.conv(
@@ -43,18 +43,20 @@ class Prepacked(Kernels):
         return F.relu(total)
 
     def _product(self, layer: nn.Linear, start: int, run: Tensor) -> Tensor:
-        matrix = self._matrix(layer, start, start + run.shape[1])
+        matrix = self._matrix(layer, start, start + run.shape[1], self.dtype)
         return ONEDNN._linear_pointwise(run.to(self.dtype), matrix, None, "none", [], "")
 
-    def _pack_kernel(self, layer: nn.Conv1d, norm: nn.BatchNorm1d | None) -> tuple[Tensor, Tensor]:
-        weight, bias = folded(layer, norm)
-        weight = weight.to(self.dtype, memory_format=torch.channels_last)
-        packed = ONEDNN._reorder_convolution_weight(weight, *geometry(layer), typical_images(layer))
-        return packed, bias.to(self.dtype)
 
-    def _pack_matrix(self, layer: nn.Linear, start: int, end: int) -> Tensor:
-        weight = layer.weight[:, start:end].to(self.dtype).contiguous()
-        return ONEDNN._reorder_linear_weight(weight, TYPICAL_ROWS)
+def _pack_kernel(layer: nn.Conv1d, norm: nn.BatchNorm1d | None, dtype: torch.dtype) -> list[Tensor]:
+    weight, bias = folded(layer, norm)
+    weight = weight.to(dtype, memory_format=torch.channels_last)
+    packed = ONEDNN._reorder_convolution_weight(weight, *geometry(layer), typical_images(layer))
+    return [packed, bias.to(dtype)]
+
+
+def _pack_matrix(layer: nn.Linear, start: int, end: int, dtype: torch.dtype) -> Tensor:
+    weight = layer.weight[:, start:end].to(dtype).contiguous()
+    return ONEDNN._reorder_linear_weight(weight, TYPICAL_ROWS)
 
 
 def folded(layer: nn.Conv1d, norm: nn.BatchNorm1d | None) -> tuple[Tensor, Tensor]:

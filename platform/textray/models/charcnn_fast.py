@@ -71,10 +71,8 @@ def _runs(x: Packed) -> tuple[list[Tensor], list[Tensor]]:
     """The dense layer's input: of all rows, and then where they are all padding, of one."""
     layout = x.layout
     end = min(-(-max(layout.longest, 1) // RUN) * RUN, layout.length)
-    live, blank = (
-        x.padded(layout.count(end)),
-        x.padded(layout.count(layout.length, end), empty=True),
-    )
+    live = x.padded(layout.count(end))
+    blank = x.padded(layout.count(layout.length, start=end), empty=True)
 
     def cut(frames: Tensor) -> list[Tensor]:
         starts = range(0, frames.shape[-1], RUN)

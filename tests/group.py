@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import faulthandler
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +43,7 @@ def run(workers, meeting, plan):
 
 
 def _member(rank, workers, meeting, plan):
+    faulthandler.enable()
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{meeting}", world_size=workers, rank=rank)
     for task, last_step in plan:
@@ -49,6 +51,7 @@ def _member(rank, workers, meeting, plan):
         dist.barrier()
         assert last_step in (None, Progress.read(task.checkpoint).step)
         dist.barrier()
+    dist.destroy_process_group()  # or gloo's threads run on while Python shuts down
 
 
 def own_learner(network, schedule):
@@ -64,3 +67,4 @@ def step_in_pieces(rank, meeting, learner_for, batch, out):
     for step in range(2):
         learner.step(batch, step)
     torch.save(learner.network.state_dict(), out / str(rank))
+    dist.destroy_process_group()

@@ -77,10 +77,11 @@ def train(options, texts, scratch):
 
 def score(options, model, texts, scratch):
     classifier = textray.load(model, precision=options.precision)
-    ids = classifier.config.encoder(texts)
+    [(encoder, engine, _)] = classifier.members
+    ids = encoder(texts)
 
     def run(rows):
-        return classifier.engine.probabilities(ids.take(rows))
+        return engine.probabilities(ids.take(rows))
 
     before = bare_rate(run, SCORED_AT_ONCE, len(texts))
     rows = round(60 * options.minutes * before)

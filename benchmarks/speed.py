@@ -175,7 +175,7 @@ def training(config, net, texts, recipe):
             with torch.autocast(DEVICE.type, HALF, enabled=HALF is not None):
                 loss = F.cross_entropy(theirs.network(ids), torch.from_numpy(labels).to(DEVICE))
             theirs.scaler.scale(loss).backward()
-            theirs.update(0)
+            theirs.update(theirs.schedule.rate(0))
 
     def packed():
         for batch in batches:

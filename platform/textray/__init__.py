@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from textray.api import (
         embed,
         evaluate,
+        export,
         inspect,
         load,
         predict,
@@ -23,6 +24,7 @@ __all__ = [
     "TextrayError",
     "embed",
     "evaluate",
+    "export",
     "inspect",
     "load",
     "predict",

@@ -10,8 +10,10 @@ from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
 from textray.jobs import (
+    AUTO,
     EmbedJob,
     EvaluateJob,
+    ExportJob,
     InspectJob,
     PredictJob,
     PrepareJob,
@@ -28,10 +30,11 @@ if TYPE_CHECKING:
     from textray.corpus.survey import Survey
     from textray.inference.classifier import Classifier, Prediction
     from textray.pipelines.embed import Embedded
+    from textray.pipelines.export import Exported
     from textray.pipelines.score import Scores
     from textray.pipelines.train import Training
     from textray.pipelines.tune import Tuning
-    from textray.training.metrics import Metrics
+    from textray.report.review import Evaluation
     from textray.vectors.probes import Findings
 
 Location = str | PathLike[str]
@@ -55,11 +58,12 @@ def prepare(data: Data, out: Location, **options: Any) -> Manifest:
 
 
 def train(data: Data, **options: Any) -> Training:
-    """Train a classifier, and register it in MLflow."""
+    """Train a classifier, and register it in MLflow. With no `model`, the best in a race."""
     job = parse(TrainJob, {"data": data, **options})
+    from textray.pipelines.race import race
     from textray.pipelines.train import train
 
-    return train(job)
+    return race(job) if job.model == AUTO and not job.from_ else train(job)
 
 
 def tune(data: Data, **options: Any) -> Tuning:
@@ -70,8 +74,8 @@ def tune(data: Data, **options: Any) -> Tuning:
     return tune(job)
 
 
-def evaluate(model: Location, data: Data, **options: Any) -> Metrics:
-    """Measure a model on labelled files."""
+def evaluate(model: Location, data: Data, **options: Any) -> Evaluation:
+    """Measure a model on labelled files. `report` names an HTML file to write."""
     job = parse(EvaluateJob, {"model": model, "data": data, **options})
     from textray.pipelines.evaluate import evaluate
 
@@ -89,7 +93,16 @@ def score(model: Location, data: Data, out: Location, **options: Any) -> Scores:
 def predict(model: Location, texts: str | Sequence[str], **options: Any) -> list[Prediction]:
     """Label a few texts in this process. To do so more than once, `load` the model."""
     job = parse(PredictJob, {"model": model, "texts": texts, **options})
-    return load(job.model, job.device).predict(job.texts)
+    classifier = load(job.model, job.device)
+    return [*classifier.explain(job.texts)] if job.explain else classifier.predict(job.texts)
+
+
+def export(model: Location, out: Location, **options: Any) -> Exported:
+    """Write a model to a plain folder, or with `format="onnx"` as ONNX."""
+    job = parse(ExportJob, {"model": model, "out": out, **options})
+    from textray.pipelines.export import export
+
+    return export(job)
 
 
 def embed(data: Data, out: Location, **options: Any) -> Embedded:

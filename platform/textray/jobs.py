@@ -1,7 +1,7 @@
 """A job is a command written down: one record for each verb."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
 from textray.errors import require
 from textray.settings import (
@@ -17,6 +17,8 @@ from textray.settings import (
     Recovery,
     Splitting,
 )
+
+AUTO = "auto"  # no family, but a race of them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,11 +46,13 @@ class PrepareJob:
 @dataclass(frozen=True, kw_only=True)
 class TrainJob:
     data: tuple[str, ...]
-    model: str = "vdcnn"
+    model: str = AUTO
     shape: Any  # the family's own settings
     name: str | None = None
     from_: str | None = None  # a model whose weights to start from
     test: tuple[str, ...] = ()
+    budget: float | None = None  # seconds
+    quote_texts: bool = False  # in the report that goes to MLflow
     reading: Reading = field(default_factory=Reading)
     splitting: Splitting = field(default_factory=Splitting)
     quantizing: Quantizing = field(default_factory=Quantizing)
@@ -56,6 +60,11 @@ class TrainJob:
     hardware: Hardware = field(default_factory=Hardware)
     recovery: Recovery = field(default_factory=Recovery)
     given: frozenset[str] = frozenset()  # the settings that the user chose
+
+    def __post_init__(self) -> None:
+        require(
+            self.budget is None or self.budget > 0, f"budget must be above 0, not {self.budget}."
+        )
 
     def changes(self) -> dict[str, Any]:
         """The settings that decide the model, where they are not the defaults."""
@@ -102,6 +111,7 @@ class TuneJob:
 class EvaluateJob:
     model: str
     data: tuple[str, ...]
+    report: str | None = None
     precision: Precision = "fp32"
     reading: Reading = field(default_factory=Reading)
     hardware: Hardware = field(default_factory=Hardware)
@@ -127,7 +137,16 @@ class ScoreJob:
 class PredictJob:
     model: str
     texts: tuple[str, ...]
+    explain: bool = False
     device: Device = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportJob:
+    model: str
+    out: str
+    format: Literal["folder", "onnx"] = "folder"
+    overwrite: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

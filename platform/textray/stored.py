@@ -4,13 +4,15 @@ import io
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from textray.errors import TextrayError, WriteFailure, require
 from textray.places import Place
+
+T = TypeVar("T")
 
 STARTED = "_STARTED"  # marks a folder whose job is running, or did not finish
 DRAFT = r"\.[0-9a-f]{32}\.draft"
@@ -89,6 +91,10 @@ def read_metadata(path: Place) -> dict[str, str]:
     with path.open("rb") as stream:
         size = min(int.from_bytes(stream.read(8), "little"), MAX_HEADER)
         return json.loads(stream.read(size))["__metadata__"]
+
+
+def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
+    return {key.removeprefix(prefix): v for key, v in tensors.items() if key.startswith(prefix)}
 
 
 def is_document(path: Place) -> bool:

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from textray.search.halving import falls_behind, mark, rungs
-from textray.search.trials import Trial, interval, leader, within_noise
-from textray.training.metrics import Tally
+from textray.search.trials import Trial, leader, within_noise
+from textray.training.metrics import Tally, interval
 
 
 def at(number, *merits, **fields):

@@ -6,7 +6,8 @@ from matplotlib.image import imread
 
 from textray.jobs import Range
 from textray.search import pictures
-from textray.search.trials import Trial, interval
+from textray.search.trials import Trial
+from textray.training.metrics import interval
 
 
 def trial(number, accuracy, status="finished", **params):

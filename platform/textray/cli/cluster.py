@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Argument, Exit, Option, Typer
 
-from textray.cli import flags, show
+from textray.cli import flags, terminal
 from textray.console import duration, say
 
 if TYPE_CHECKING:
@@ -48,9 +48,9 @@ def submit(
 
     if json:
         result = next((line for line in reversed(log) if line.startswith('{"')), "{}")
-        show.as_object(loads(result) | {"job": now})
+        terminal.as_object(loads(result) | {"job": now})
     elif no_wait:
-        show.line(job_id)
+        terminal.line(job_id)
     if not no_wait:
         _conclude(now, quiet=json)
 
@@ -63,12 +63,12 @@ def list_jobs(address: Url = None, json: flags.Json = False) -> None:
     with submission.connected(address) as cluster:
         found = cluster.all()
     if json:
-        show.as_object({"jobs": found})
+        terminal.as_object({"jobs": found})
     elif found:
         rows = [(j.id, j.status, j.title, j.started, duration(j.seconds)) for j in found]
-        show.table(["id", "status", "job", "started", ">time"], rows, most=len(rows))
+        terminal.table(["id", "status", "job", "started", ">time"], rows, most=len(rows))
     else:
-        show.line("No jobs yet. Submit one: textray submit JOB.yaml")
+        terminal.line("No jobs yet. Submit one: textray submit JOB.yaml")
 
 
 @jobs.command()
@@ -86,9 +86,9 @@ def logs(
         cluster.find(job_id)
         if not follow:
             for line in cluster.logs(job_id):
-                show.line(line)
+                terminal.line(line)
             return
-        ended = cluster.follow(job_id, show.line)
+        ended = cluster.follow(job_id, terminal.line)
     _conclude(ended, quiet=False)
 
 
@@ -100,15 +100,15 @@ def stop(job_id: Id, address: Url = None, json: flags.Json = False) -> None:
     with submission.connected(address) as cluster:
         ended = cluster.stop(cluster.find(job_id).id)
     if json:
-        show.as_object({"job": ended})
+        terminal.as_object({"job": ended})
     else:
-        show.line(_verdict(ended))
+        terminal.line(_verdict(ended))
 
 
 def _conclude(job: Submitted, quiet: bool) -> NoReturn:
     if job.status == "FAILED" and "entrypoint command failed" not in job.message:
         say(job.message, "red")  # it never ran, or lost its node, so its log does not say why
-    (say if quiet else show.line)(_verdict(job))
+    (say if quiet else terminal.line)(_verdict(job))
     raise Exit(job.exit_code or 0)
 
 

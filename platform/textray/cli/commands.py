@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
-from textray.cli import cluster, flags, show, survey
+from textray.cli import cluster, flags, show, terminal
 from textray.cli.chatter import diverted
 from textray.errors import TextrayError, require
 from textray.jobs import InspectJob
@@ -32,10 +32,10 @@ def _execute(command: str, options: dict[str, Any]) -> None:
         job = schema.flatten({**given, "set": schema.assignments(options.get("set") or [])})
         schema.parse(schema.JOBS[command], job)  # a missing argument is the user's mistake
         result = getattr(api, command)(**job)
-    if command == "inspect" and not as_json:
-        survey.survey(result)
+    if as_json:
+        terminal.as_object({"predictions": result} if command == "predict" else result)
     else:
-        show.result(command, result, job, as_json)
+        show.result(command, result, job)
 
 
 @app.command()
@@ -90,6 +90,10 @@ def train(
     context: Context,
     data: flags.Data,
     model: flags.Family = None,
+    budget: Annotated[
+        str | None,
+        Option(metavar="TIME", help="Such as 90s, 10m or 2h. For auto 5m, and otherwise none."),
+    ] = None,
     name: flags.Name = None,
     test: flags.Test = None,
     epochs: flags.Epochs = None,
@@ -179,6 +183,9 @@ def evaluate(
     context: Context,
     model: flags.Model,
     data: flags.Data,
+    report: Annotated[
+        str | None, Option(metavar="FILE.html", help="Also write a page, with the worst mistakes.")
+    ] = None,
     set: flags.Set = None,
     text: flags.Text = None,
     label: flags.Label = None,
@@ -229,6 +236,7 @@ def predict(
     texts: Annotated[
         list[str] | None, Argument(help="If none is given, each line of standard input.")
     ] = None,
+    explain: Annotated[bool, Option("--explain", help="Mark the spans that drove it.")] = False,
     device: flags.Device = None,
     json: flags.Json = False,
     verbose: flags.Verbose = False,
@@ -246,6 +254,22 @@ def _standard_input() -> list[str]:
         return [line.rstrip("\n") for line in io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig")]
     except UnicodeDecodeError:
         raise TextrayError("Standard input is not UTF-8 text. Convert it with iconv.") from None
+
+
+@app.command()
+def export(
+    context: Context,
+    model: flags.Model,
+    out: flags.Out,
+    format: Annotated[
+        str, Option(metavar="folder|onnx", help="ONNX is for the character networks.")
+    ] = "folder",
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Write a model to a folder that needs no MLflow."""
+    _execute("export", context.params)
 
 
 @app.command()

@@ -13,7 +13,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from textray import api
-from textray.cli import show
+from textray.cli import show, terminal, trained
 from textray.cli.chatter import diverted
 from textray.console import say
 from textray.settings import home
@@ -30,22 +30,22 @@ def run(verbose: bool) -> None:
     say(f"A slim VDCNN will learn to tell apart the documentation of {', '.join(LIBRARIES)}.")
     _write_corpus(train, test)
     with diverted(verbose):
-        trained = api.train(train, name=NAME, test=test, **SETTINGS)
-        scored = api.score(trained.model, test, out, keep=["text", "label"], overwrite=True)
+        made = api.train(train, name=NAME, test=test, **SETTINGS)
+        scored = api.score(made.model, test, out, keep=["text", "label"], overwrite=True)
 
-    show.training(trained)
+    trained.training(made)
     show.scores(scored)
     rows = [
         (textwrap.shorten(r["text"], 72), r["label"], r["prediction"], f"{r['confidence']:.2f}")
         for r in pq.read_table(out).slice(0, 6).to_pylist()
     ]
-    show.table(["paragraph", "from", "predicted", ">confidence"], rows)
+    terminal.table(["paragraph", "from", "predicted", ">confidence"], rows)
 
     textray = "textray" if sys.argv[0].endswith("__main__.py") else shlex.quote(sys.argv[0])
-    show.line("Try next:")
-    show.line(f'  {textray} predict {NAME}@{trained.version} "Return the index of the DataFrame."')
-    show.line(f"  {textray} train your.csv    # a text column and a label column")
-    show.line(f"  {textray} ui                # the curves, in MLflow")
+    terminal.line("Try next:")
+    terminal.line(f'  {textray} predict {NAME}@{made.version} "Return the index of the DataFrame."')
+    terminal.line(f"  {textray} train your.csv    # a text column and a label column")
+    terminal.line(f"  {textray} ui                # the curves, in MLflow")
 
 
 def _write_corpus(train: Path, test: Path) -> None:

@@ -29,8 +29,8 @@ Family = Annotated[
     str | None,
     Option(
         metavar="FAMILY",
-        help="vdcnn, the default; charcnn, crnn; ngram, bow, tfidf, centroids; "
-        "kimcnn, dcnn, lstm; han, doccnn.",
+        help="vdcnn, charcnn, crnn; ngram, bayes, bow, tfidf, centroids; kimcnn, dcnn, lstm; "
+        "han, doccnn. By default train races them (auto), and tune takes vdcnn.",
     ),
 ]
 Name = Annotated[str | None, Option(help="Its name in MLflow. By default, the file's.")]

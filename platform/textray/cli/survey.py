@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from textray.cli.show import line, table
+from textray.cli.terminal import line, table
 from textray.console import counted
 
 if TYPE_CHECKING:

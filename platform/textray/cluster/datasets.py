@@ -40,7 +40,7 @@ class Failure:
 
 
 def map_items(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    if not nodes.has_ray():
+    if not nodes.can_spread():
         return map(work, items)
     return without_failures(_results(_map_here(_dataset(items), work)))
 

@@ -26,6 +26,11 @@ def has_ray() -> bool:
     return ray.is_initialized()
 
 
+def can_spread() -> bool:
+    """A trial cannot: it holds the CPUs that its tasks would wait for."""
+    return has_ray() and ray.get_runtime_context().worker.mode != ray.WORKER_MODE
+
+
 def is_embedded() -> bool:
     """Whether this process started the cluster, if any, which is then this machine alone."""
     if not has_ray():

@@ -28,9 +28,13 @@ def is_dump(names: Collection[str]) -> bool:
     return bool(columns(names)) or "asin" in map(fold, names)
 
 
+def is_title(name: str) -> bool:
+    return any(fold(name) == fold(title) for _, _, title, _ in LAYOUTS)
+
+
 def blank_star_titles(name: str, texts: pa.Array) -> tuple[pa.Array, pa.BooleanArray]:
     """A column without the titles that Amazon made up from the rating, and where they were."""
-    if not any(fold(name) == fold(title) for _, _, title, _ in LAYOUTS):
+    if not is_title(name):
         return texts, pa.repeat(False, len(texts))
     automatic = pc.is_in(pc.utf8_trim_whitespace(texts), STAR_TITLES)
     return pc.if_else(automatic, "", texts), automatic

@@ -64,6 +64,13 @@ class Chunk:
         return {self.records.field(i).name.removeprefix(KEPT): self.records[i] for i in extra}
 
     @property
+    def traced(self) -> pa.RecordBatch:
+        """The usable records. Those of a prepared shard name the file and row they came from."""
+        names = ["source", "row", "fields", "label"]
+        own = [KEPT + name if name in self.kept else name for name in names]
+        return self.usable.select(own).rename_columns(names)
+
+    @property
     def star_titles(self) -> int:
         return self.records["star_title"].true_count
 

@@ -2,18 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textray import places
+from textray.corpus import seen, spills
 from textray.corpus.files import File
 from textray.corpus.formats.parquet import Parquet
 from textray.corpus.origin import Origin
+from textray.corpus.partition import shard_name
 from textray.corpus.results import MANIFEST, SHARDS
+from textray.corpus.seen import Seen
 from textray.corpus.sources import Source
 from textray.errors import require
 from textray.places import Place
@@ -23,6 +27,8 @@ from textray.text.normalise import slices
 
 FORMAT_VERSION = 2
 REJECTS = "rejects.parquet"
+FOLDS = 5
+PROVENANCE = ("source", pa.field("source", pa.string())), ("row", pa.field("row", pa.int64()))
 
 
 @dataclass(frozen=True)
@@ -88,7 +94,7 @@ class Prepared:
 
     def sources(self, split: str) -> list[Source]:
         shards = (Parquet.probe(File(str(path), path)) for path in self.shards(split))
-        return [Source(shard, ("fields",), "label") for shard in shards]
+        return [Source(shard, ("fields",), "label", keep=PROVENANCE) for shard in shards]
 
     def held_out(self) -> list[Source]:
         """The test split, or without one the validation split, as input for a model."""
@@ -112,20 +118,44 @@ class Prepared:
                 most -= ends[-1]
         return batches
 
+    def seen(self) -> Seen:
+        places = np.empty(0, np.uint64)
+        for path in self.shards("train"):  # which are in order of place
+            places = np.union1d(places, spills.hashes(read_shard(path)["fields"])[:, 0])
+            if len(places) > seen.MOST:
+                break
+        return Seen.of(places)
+
     def part(self, rows: int, folder: Place) -> Self:
         """So many training rows, and no more for validation, as a corpus with no test split."""
         if rows >= self.manifest.splits["train"]:
             return self
-        splits, shards = dict.fromkeys(("train", "validation"), 0), defaultdict(list)
-        for split in splits:
-            for path in self.shards(split):
-                if splits[split] < rows:
-                    kept = pq.read_table(pa.BufferReader(path.read_bytes()))[: rows - splits[split]]
-                    with atomically(folder / path.name, durable=False) as stream:
-                        pq.write_table(kept, stream, compression="zstd")
-                    splits[split] += len(kept)
-                    shards[split].append(path.name)
-        return type(self)(folder, replace(self.manifest, splits=splits, shards=dict(shards)))
+        return self._made_of(self._first("train", rows), self._first("validation", rows), folder)
+
+    def fold(self, number: int, folder: Place) -> Self:
+        """A corpus of the training rows alone, which validates on one of their fifths."""
+        rows = pa.concat_tables(self._first("train", self.manifest.splits["train"]))
+        start, end = (len(rows) * edge // FOLDS for edge in (number, number + 1))
+        rest = pa.concat_tables([rows[:start], rows[end:]])
+        return self._made_of([rest], [rows[start:end]], folder)
+
+    def _first(self, split: str, rows: int) -> Iterator[pa.Table]:
+        for path in self.shards(split):
+            if rows > 0:
+                yield (kept := pq.read_table(pa.BufferReader(path.read_bytes()))[:rows])
+                rows -= len(kept)
+
+    def _made_of(
+        self, train: Iterable[pa.Table], validation: Iterable[pa.Table], folder: Place
+    ) -> Self:
+        splits, shards = defaultdict[str, int](int), defaultdict[str, list[str]](list)
+        for split, tables in ("train", train), ("validation", validation):
+            for number, table in enumerate(tables):
+                with atomically(folder / shard_name(split, number), durable=False) as stream:
+                    pq.write_table(table, stream, compression="zstd")
+                splits[split] += len(table)
+                shards[split].append(shard_name(split, number))
+        return type(self)(folder, replace(self.manifest, splits=dict(splits), shards=dict(shards)))
 
 
 def _is_prepared(folder: Place) -> bool:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from textray.inference import devices, network
+from textray.inference import devices, network, occlusion
 from textray.inference.config import StoredModel
-from textray.inference.engine import Engine
+from textray.inference.engine import Engine, softmax
+from textray.inference.occlusion import Span
 from textray.settings import Device, Precision
 from textray.text.normalise import missing_text, normalise, slices
 
@@ -21,32 +22,47 @@ class Prediction:
     error: str | None
 
 
+@dataclass(frozen=True)
+class Explained(Prediction):
+    spans: list[Span]
+
+
 class Classifier:
     def __init__(
         self, model: StoredModel, device: Device = "auto", precision: Precision = "fp32"
     ) -> None:
-        self.config = model.config
-        self.labels = model.config.labels
         model.check_precision(precision)
-        plain, ranges = network.restore(model), model.int8.ranges if model.int8 else None
-        self.engine = Engine(model.config.family, plain, devices.choose(device), precision, ranges)
+        self.config, self.labels, self.seen = model.config, model.config.labels, model.seen
+        self.profiler, self.members = model.profiler(), []
+        for member in model.members:
+            plain, ranges = network.restore(member), member.int8.ranges if member.int8 else None
+            engine = Engine(member.config.family, plain, devices.choose(device), precision, ranges)
+            self.members.append((member.config.encoder, engine, member.temperature))
 
     def predict(self, texts: str | Iterable[str | None]) -> list[Prediction]:
         """One prediction for each text. A missing or blank text gets an `error` instead."""
-        column = pa.array(
-            [texts] if isinstance(texts, str) else texts, pa.string(), from_pandas=True
-        )
-        return [Prediction(**row) for row in self.label_columns([column]).to_pylist()]
+        return [Prediction(**row) for row in self.label_columns([_column(texts)]).to_pylist()]
+
+    def explain(self, texts: str | Iterable[str | None]) -> list[Explained]:
+        """`predict`, with the spans of each text that drove its label."""
+
+        def spans(text: str) -> list[Span]:
+            return occlusion.spans(text, lambda cut: self.logits(normalise([_column(cut)])))
+
+        given = _column(texts).to_pylist()
+        answers = zip(given, self.predict(given), strict=True)
+        return [Explained(**vars(p), spans=[] if p.error else spans(text)) for text, p in answers]
 
     def label_columns(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
         fields = normalise(columns)
-        return self.label(fields, missing_text(fields))
+        error = missing_text(fields)
+        return self.columns(self.probabilities(fields.filter(error.is_null())), error)
 
-    def label(self, fields: pa.LargeListArray, error: pa.Array) -> pa.RecordBatch:
-        """The output columns of scoring: null wherever there is an error."""
+    def columns(self, scored: np.ndarray, error: pa.Array) -> pa.RecordBatch:
+        """The output of scoring, from the probabilities of the rows that have no error."""
         failed = error.is_valid().to_numpy(zero_copy_only=False)
-        probabilities = np.zeros((len(fields), len(self.labels)), np.float32)
-        probabilities[~failed] = self.probabilities(fields.filter(~failed))
+        probabilities = np.zeros((len(error), len(self.labels)), np.float32)
+        probabilities[~failed] = scored
         by_label = pa.StructArray.from_arrays(
             [pa.array(column, mask=failed) for column in probabilities.T],
             self.labels,
@@ -64,5 +80,15 @@ class Classifier:
         )
 
     def probabilities(self, fields: pa.LargeListArray) -> np.ndarray:
-        parts = [self.engine.probabilities(self.config.encoder(texts)) for texts in slices(fields)]
+        return softmax(self.logits(fields))
+
+    def logits(self, fields: pa.LargeListArray) -> np.ndarray:
+        parts = [
+            sum(engine.logits(encode(texts)) / t for encode, engine, t in self.members)
+            for texts in slices(fields)
+        ]
         return np.concatenate([np.empty((0, len(self.labels)), np.float32), *parts])
+
+
+def _column(texts: str | Iterable[str | None]) -> pa.Array:
+    return pa.array([texts] if isinstance(texts, str) else texts, pa.string(), from_pandas=True)

@@ -1,14 +1,19 @@
 """A stored model: its weights, and everything else that turns a text into a label."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self, get_args
 
+import numpy as np
+import safetensors.numpy
+
 from textray.corpus.origin import Origin
+from textray.corpus.seen import Seen
 from textray.errors import require
+from textray.inference.profile import Baseline, Profiler
 from textray.places import Place
 from textray.settings import Precision
-from textray.stored import parse_document, write_document, write_file
+from textray.stored import document, parse_document, under, write_file
 from textray.text.alphabets import Alphabet
 from textray.text.characters import Characters
 from textray.text.encoder import Encoder
@@ -16,9 +21,10 @@ from textray.text.pieces import Pieces
 from textray.text.spelling import Spelling
 from textray.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+SEEN = "seen.safetensors"
 ENCODERS = {encoder.kind: encoder for encoder in (Characters, Vocabulary, Spelling, Pieces)}
 
 Ranges = dict[str, list[float]]  # by layer: its lowest input, its highest, and its highest output
@@ -56,25 +62,66 @@ class Calibration:
 
 @dataclass(frozen=True)
 class StoredModel:
-    """Plain data, so that a driver can pass it to workers without loading torch."""
+    """Plain data, so that a driver can pass it to workers without loading torch.
+
+    A blend has `partners`. Its logits are the sum of its members', each over its own temperature.
+    """
 
     config: ModelConfig
     weights: bytes  # safetensors
     digest: str = ""  # of the files that it was read from
     int8: Calibration | None = None
+    temperature: float = 1.0
+    partners: tuple["StoredModel", ...] = ()
+    baseline: Baseline | None = None
+    seen: Seen | None = None
+
+    @property
+    def members(self) -> list["StoredModel"]:
+        return [replace(self, partners=()), *self.partners]
+
+    @property
+    def family(self) -> str:
+        return "+".join(member.config.family for member in self.members)
 
     @classmethod
-    def read(cls, folder: Place) -> Self:
+    def read(cls, folder: Place) -> "StoredModel":
         text, weights = (folder / CONFIG).read_bytes(), (folder / WEIGHTS).read_bytes()
         content = parse_document(text, folder / CONFIG, FORMAT_VERSION)
-        int8 = content.pop("int8", None)
-        digest = hashlib.sha256(text + weights).hexdigest()
-        return cls(ModelConfig.from_json(content), weights, digest, int8 and Calibration(**int8))
+        int8, baseline = content.pop("int8", None), content.pop("baseline", None)
+        described = [content, *content.pop("partners", [])]
+        first, *partners = map(_member, described, _apart(weights, len(described)))
+        return replace(
+            first,
+            digest=hashlib.sha256(text + weights).hexdigest(),
+            int8=int8 and Calibration(**int8),
+            partners=tuple(partners),
+            baseline=baseline and Baseline.from_json(baseline),
+            seen=_read_seen(folder / SEEN) if (folder / SEEN).is_file() else None,
+        )
 
     def write(self, folder: Place) -> None:
-        write_file(folder / WEIGHTS, self.weights)
-        int8 = {"int8": asdict(self.int8)} if self.int8 else {}
-        write_document(folder / CONFIG, FORMAT_VERSION, asdict(self.config) | int8)
+        for name, content in self.files().items():
+            write_file(folder / name, content)
+
+    def files(self) -> dict[str, bytes]:
+        """The config is the last, as it marks a folder as whole."""
+        files = {WEIGHTS: _together([member.weights for member in self.members])}
+        if self.seen:
+            arrays = {name: np.asarray(value, np.uint64) for name, value in vars(self.seen).items()}
+            files[SEEN] = safetensors.numpy.save(arrays)
+        first, *partners = (asdict(m.config) | {"temperature": m.temperature} for m in self.members)
+        extras = {
+            "partners": partners,
+            "int8": self.int8 and asdict(self.int8),
+            "baseline": self.baseline and asdict(self.baseline),
+        }
+        content = first | {key: value for key, value in extras.items() if value}
+        return files | {CONFIG: f"{document(FORMAT_VERSION, content, indent=1)}\n".encode()}
+
+    def profiler(self) -> Profiler:
+        known = self.baseline.known if self.baseline else None
+        return Profiler(self.config.encoder, self.config.labels, known)
 
     def check_precision(self, precision: Precision) -> None:
         require(
@@ -83,7 +130,7 @@ class StoredModel:
         )
         require(
             precision != "int8" or self.int8,
-            f"This {self.config.family} model has no int8 calibration. `train` and `tune` store "
+            f"This {self.family} model has no int8 calibration. `train` and `tune` store "
             "one with each new charcnn and vdcnn. Leave --precision out.",
         )
 
@@ -96,3 +143,28 @@ def read_encoder(content: dict[str, Any]) -> Encoder:
 
 def is_model(folder: Place) -> bool:
     return (folder / CONFIG).is_file() and (folder / WEIGHTS).is_file()
+
+
+def _member(content: dict[str, Any], weights: bytes) -> StoredModel:
+    temperature = content.pop("temperature", 1.0)
+    return StoredModel(ModelConfig.from_json(content), weights, temperature=temperature)
+
+
+def _together(members: list[bytes]) -> bytes:
+    """In a blend's one file, each tensor's name starts with its member's number."""
+    if len(members) == 1:
+        return members[0]
+    loaded = enumerate(map(safetensors.numpy.load, members))
+    return safetensors.numpy.save({f"{i}/{k}": v for i, own in loaded for k, v in own.items()})
+
+
+def _apart(weights: bytes, members: int) -> list[bytes]:
+    if members == 1:
+        return [weights]
+    tensors = safetensors.numpy.load(weights)
+    return [safetensors.numpy.save(under(f"{i}/", tensors)) for i in range(members)]
+
+
+def _read_seen(path: Place) -> Seen:
+    arrays = safetensors.numpy.load(path.read_bytes())
+    return Seen(arrays["places"], arrays["ceiling"].item())

@@ -39,6 +39,9 @@ class Engine:
         devices.expect_large_blocks()
 
     def probabilities(self, ids: Ragged) -> np.ndarray:
+        return softmax(self.logits(ids))
+
+    def logits(self, ids: Ragged) -> np.ndarray:
         """[rows, classes], for one row or more. The batch is halved if a GPU runs out of memory."""
         while True:
             batches = self._batches(ids.lengths)
@@ -67,14 +70,18 @@ class Engine:
             torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
         ):
             logits = torch.cat([self.fast(ids.take(rows)) for rows in batches])
-        probabilities = logits.to(torch.promote_types(logits.dtype, torch.float32)).softmax(-1)
-        return probabilities.cpu().numpy()[np.argsort(np.concatenate(batches))]
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        return logits.cpu().numpy()[np.argsort(np.concatenate(batches))]
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(logits).softmax(-1).numpy()
 
 
 def record_ranges(family: str, network: Network, ids: Ragged) -> Ranges:
     engine = Engine(family, network, torch.device("cpu"))
     engine.fast = models.family(family).fast(network, recorder := Recorder(network))
-    engine.probabilities(ids)
+    engine.logits(ids)
     return recorder.ranges
 
 

@@ -8,6 +8,7 @@ from torch import nn
 
 from textray.errors import require, suggest
 from textray.models import (
+    bayes,
     bow,
     centroids,
     charcnn,
@@ -61,6 +62,7 @@ FAMILIES = {
     ),
     "crnn": Family(crnn.Shape, crnn.CRNN, crnn.SPACE, crnn.ENCODER),
     "ngram": Family(ngram.Shape, ngram.NGram, ngram.SPACE, Spelling()),
+    "bayes": Family(bayes.Shape, bayes.Bayes, bayes.SPACE, Spelling()),
     "bow": Family(bow.Shape, bow.BagOfWords, bow.SPACE, TERMS),
     "tfidf": Family(tfidf.Shape, tfidf.TfIdf, tfidf.SPACE, TERMS),
     "centroids": Family(centroids.Shape, centroids.Centroids, centroids.SPACE, TERMS),

@@ -9,13 +9,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from textray.models import base
-from textray.models.base import Pace
+from textray.models.base import Pace, within
 from textray.models.tables import Table
 from textray.text.ragged import Ragged
 
 Head = Literal["logistic", "svm"]
 
 PACE = Pace(lr=2, effort=900, most_epochs=5, weight_decay=0, label_smoothing=0.05, noise=0)
+
+
+@dataclass(frozen=True)
+class Hashing(base.Shape):
+    buckets: int | None = within(16, 2**26, None)
+
+    def suited_to(self, rows: int, classes: int) -> Self:
+        return replace(self, buckets=self.buckets or min(256 * rows, 2**22, 2**26 // classes))
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,11 @@ class Bags:
         used, numbers, uses = features.unique_consecutive(return_inverse=True, return_counts=True)
         rows, values = (each.index_select(0, order) for each in (self.rows, self.values))
         return used, type(self)(numbers, rows, values, F.pad(uses.cumsum(0), (1, 0)))
+
+    def having(self, by_row: Tensor) -> tuple[Tensor, Tensor]:
+        """The features that are in use, and for each the sum over the rows that have it."""
+        used, by_feature = self.valued(self.values.sign()).transposed()
+        return used, by_feature.times(by_row)
 
     def norms(self) -> Tensor:
         """[rows, 1], and never 0."""

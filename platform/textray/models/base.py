@@ -107,6 +107,9 @@ class CharacterNetwork(Network):
         """The weights that characters select."""
         raise NotImplementedError
 
+    def on_padded(self, ids: Tensor) -> Tensor:  # [rows, length] -> [rows, classes]
+        return self(ids)
+
 
 def frozen(tensor: Tensor) -> nn.Parameter:
     """DDP copies such a weight once. A buffer it would send round at every step."""

@@ -12,7 +12,7 @@ from textray.models.base import Pace, within
 from textray.text.alphabets import CONNEAU
 from textray.text.characters import Characters
 from textray.text.encoder import Encoder
-from textray.text.ragged import Ragged
+from textray.text.ragged import PADDING, Ragged
 
 ENCODER = Characters(alphabet=CONNEAU, length=1024)
 SPACE: dict[str, list[Any]] = {"layers": [2, 3, 4], "dropout": [0.2, 0.5]}
@@ -47,6 +47,9 @@ class CRNN(base.CharacterNetwork):
 
     def forward(self, ids: Ragged) -> Tensor:
         return self.head(sequences.each_row(self._read, ids, self.table.device))
+
+    def on_padded(self, ids: Tensor) -> Tensor:
+        return self.head(self._read(ids, (ids != PADDING).sum(dim=1)))
 
     def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
         def masked(x: Tensor) -> Tensor:

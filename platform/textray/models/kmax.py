@@ -13,7 +13,9 @@ FEW = 8
 
 def kmax(x: Tensor, k: int) -> Tensor:  # [batch, channels, time] -> [batch, channels, k]
     with torch.no_grad():
-        if k <= FEW:
+        if torch.onnx.is_in_onnx_export():  # where TopK does promise that the earliest wins
+            best = x.topk(k).indices.sort().values
+        elif k <= FEW:
             best = _by_elimination(x, k)
         else:
             best = x.argsort(dim=-1, descending=True, stable=True)[..., :k].sort().values

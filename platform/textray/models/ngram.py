@@ -6,8 +6,8 @@ each text, so that a batch spells out a word once and not at every use.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -29,17 +29,13 @@ CHARACTER_WEIGHT = 0.7  # beside the words
 
 
 @dataclass(frozen=True)
-class Shape(base.Shape):
+class Shape(bags.Hashing):
     ngrams: int = within(1, 8, 3)  # the most words in a feature
     characters: int = within(0, 12, 5)  # and the most characters, from 2
-    buckets: int | None = within(16, 2**26, None)
 
     @property
     def pace(self) -> Pace:
         return bags.PACE
-
-    def suited_to(self, rows: int, classes: int) -> Self:
-        return replace(self, buckets=self.buckets or min(256 * rows, 2**22, 2**26 // classes))
 
 
 class NGram(base.Network):
@@ -68,8 +64,8 @@ class NGram(base.Network):
             phrases, words, spellings = self._features(batch.ids)
             labels = torch.tensor(batch.labels).long()
             classes = F.one_hot(labels, uses.shape[1]).to(uses)
-            for bag, by_row in (phrases, classes), (spellings, _having(words, classes)[1]):
-                uses.index_add_(0, *_having(bag, by_row))
+            for bag, by_row in (phrases, classes), (spellings, words.having(classes)[1]):
+                uses.index_add_(0, *bag.having(by_row))
             rows += len(batch)
 
         total, shares = uses.sum(dim=1), uses.sum(dim=0) / uses.sum()
@@ -88,9 +84,3 @@ class NGram(base.Network):
             Bags.counting(words, like),
             Bags.listing(spellings, like),
         )
-
-
-def _having(bag: Bags, by_row: Tensor) -> tuple[Tensor, Tensor]:
-    """The features that are in use, and for each the sum over the rows that have it."""
-    used, by_feature = bag.valued(bag.values.sign()).transposed()
-    return used, by_feature.times(by_row)

@@ -29,7 +29,7 @@ R = TypeVar("R")
 Work = Callable[["Classifier", Chunk], R]
 
 CPUS_PER_ACTOR = 1
-SMALL_BYTES, FEW_CORES = 4 * 2**20, 2
+SMALL_BYTES, FEW_ROWS, FEW_CORES = 4 * 2**20, 20_000, 2
 
 
 def session_for(
@@ -47,6 +47,7 @@ class Pool:
     budget: Budget
     hardware: Hardware
     precision: Precision
+    here: bool = False  # in this process, even if there is a Ray
 
     @classmethod
     def fit(cls, hardware: Hardware, precision: Precision = "fp32") -> Self:
@@ -55,10 +56,14 @@ class Pool:
             hardware = replace(hardware, device="cpu")
         return cls(resources.budget(hardware, CPUS_PER_ACTOR), hardware, precision)
 
+    def for_rows(self, rows: int) -> Self:
+        """On one machine, a few rows are through before an actor would have started."""
+        return replace(self, here=rows <= FEW_ROWS and nodes.is_embedded())
+
     def run(
         self, title: str, work: Work[R], model: StoredModel, files: Sequence[Remainder]
     ) -> Iterator[R | Failure]:
-        results = self._in_actors if nodes.has_ray() else self._here
+        results = self._in_actors if nodes.has_ray() and not self.here else self._here
         rows, began = 0, time.monotonic()
         with bar(title) as progress:
             for result in results(partial(_counted, work), model, files):

@@ -7,18 +7,27 @@ from textray import places
 from textray.cluster import visibility
 from textray.cluster.datasets import Failure
 from textray.console import say
+from textray.corpus.chunks import Remainder
 from textray.corpus.discovery import Skip
 from textray.corpus.results import PARTS, SUCCESS
 from textray.corpus.sources import Source
 from textray.errors import TextrayError
 from textray.folders import Output
 from textray.inference.config import StoredModel
+from textray.inference.profile import Profile, Sums
 from textray.jobs import ScoreJob
 from textray.pipelines import actors, models
 from textray.scoring import parts, plan
 from textray.scoring.ledger import Ledger
 from textray.scoring.plan import Conflict, Plan
 from textray.scoring.writer import Failures, Writer
+
+
+@dataclass(frozen=True)
+class Drift:
+    scored: Profile  # of this run's rows
+    training: Profile | None  # a model of format version 4 or earlier has none
+    departures: list[str]
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Scores:
     errors: int
     rejected: dict[str, int]  # the errors, by reason
     star_titles: int
+    drift: Drift | None
     seconds: float
 
 
@@ -41,7 +51,7 @@ def score(job: ScoreJob) -> Scores:
         writer = Writer(output, left, confirm, failures)
         if remainders := writer.remainders():
             with actors.session_for(job.hardware, model, (each.source for each in remainders)):
-                _score(job, model, writer)
+                _score(job, model, remainders, writer)
         writer.publish(job.max_errors)
 
     ledger = left.ledger
@@ -53,12 +63,21 @@ def score(job: ScoreJob) -> Scores:
         errors=ledger.errors.total(),
         rejected=dict(ledger.errors),
         star_titles=sum(entry.star_titles for entry in ledger.inputs),
+        drift=_drift(model, writer.sums) if writer.sums.predictions else None,
         seconds=round(time.monotonic() - began, 2),
     )
 
 
-def _score(job: ScoreJob, model: StoredModel, writer: Writer) -> None:
-    remainders, pool = writer.remainders(), actors.Pool.fit(job.hardware, job.precision)
+def _drift(model: StoredModel, sums: Sums) -> Drift:
+    scored, usual = (
+        model.profiler().profile(sums),
+        model.baseline.profile if model.baseline else None,
+    )
+    return Drift(scored, usual, scored.departures(usual) if usual else [])
+
+
+def _score(job: ScoreJob, model: StoredModel, remainders: list[Remainder], writer: Writer) -> None:
+    pool = actors.Pool.fit(job.hardware, job.precision)
     sources = [remainder.source for remainder in remainders]
     needs = visibility.of_inputs(sources) + visibility.of_out(writer.folder)
     visibility.check_with_a_worker(needs, pool.budget, job.hardware)

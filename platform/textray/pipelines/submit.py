@@ -21,7 +21,7 @@ from textray.settings import FILE_SETTINGS
 
 PACKAGE = Path(__file__).parents[1]
 READ = ("data", "test", "analogies", "wordsim", *FILE_SETTINGS)
-WRITTEN, MODELS = ("out", "storage"), ("model", "from_")
+WRITTEN, MODELS = ("out", "report", "storage"), ("model", "from_")
 
 # Runs on the head. Its last line lists the arguments that name nothing there.
 FIND_MISSING = (
@@ -49,7 +49,7 @@ def submit(jobs: Jobs, title: str, command: str, options: Mapping[str, Any], as_
     run = f"printf %s {shlex.quote(job.strip())} | python -P -m textray run /dev/stdin"
     with tempfile.TemporaryDirectory() as scratch:
         # A copy has only the source, and no .gitignore above it, which Ray would heed.
-        for source in PACKAGE.rglob("*.py"):
+        for source in *PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.jinja"):
             copy = Path(scratch, PACKAGE.name, source.relative_to(PACKAGE))
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)

@@ -8,6 +8,7 @@ from textray.errors import require, suggest
 from textray.jobs import (
     EmbedJob,
     EvaluateJob,
+    ExportJob,
     InspectJob,
     PredictJob,
     PrepareJob,
@@ -31,6 +32,7 @@ JOBS: dict[str, type] = {
     "evaluate": EvaluateJob,
     "score": ScoreJob,
     "predict": PredictJob,
+    "export": ExportJob,
     "embed": EmbedJob,
     "probe": ProbeJob,
 }

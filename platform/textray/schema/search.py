@@ -1,13 +1,11 @@
 """A search's options to its job. Each value in the space is checked as `train` would check it."""
 
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any, get_args, get_type_hints
-
-import pandas as pd
 
 from textray import models
 from textray.errors import TextrayError, require, suggest
-from textray.jobs import Range, Space, TrainJob, TuneJob
+from textray.jobs import AUTO, Range, Space, TrainJob, TuneJob
 from textray.schema import records
 from textray.search import space as spaces
 from textray.settings import Effort, Quantizing, Reading, Recipe, Splitting
@@ -15,7 +13,8 @@ from textray.settings import Effort, Quantizing, Reading, Recipe, Splitting
 Options = dict[str, Any]
 
 EFFORT = records.keys(Effort)
-SHAPES = sorted({key for family in models.FAMILIES.values() for key in family.settings})
+FAMILY = "vdcnn"  # unless one is named
+SHAPES = records.family_keys()
 NETWORK = ["model", *SHAPES, *records.keys(Quantizing)]
 ROWS = ["data", "test", *records.keys(Reading), *records.keys(Splitting)]
 
@@ -23,12 +22,18 @@ ROWS = ["data", "test", *records.keys(Reading), *records.keys(Splitting)]
 def parse(options: Options) -> TuneJob:
     records.check_keys(options, [*records.keys(TrainJob), *SHAPES, *EFFORT, "space"])
     fixed = {key: value for key, value in options.items() if key not in (*EFFORT, "space")}
+    require(
+        fixed.get("model") != AUTO, "auto is a search itself. Use: textray train DATA --budget 1h"
+    )
     written = options.get("space") or _default_space(fixed)
     for key in written:
         _check_searchable(key, fixed)
 
     families = _by_family(fixed, written.get("model"))
-    bases = {name: records.parse(TrainJob, own) for name, own in families.items()}
+    given = frozenset(fixed)
+    bases = {
+        name: replace(records.parse(TrainJob, own), given=given) for name, own in families.items()
+    }
     space: Space = {}
     for key, values in written.items():
         having = [own for name, own in families.items() if spaces.applies(key, name)]
@@ -36,8 +41,6 @@ def parse(options: Options) -> TuneJob:
             space[key] = list(bases) if key == "model" else _axis(key, values, own)
 
     effort = {key: options[key] for key in EFFORT if key in options}
-    if "budget" in effort:
-        effort["budget"] = _seconds(str(effort["budget"]))
     job = TuneJob(bases=bases, space=space, effort=records.parse(Effort, effort))
     spaces.most_trials(job)  # or refuse it
     return job
@@ -46,7 +49,7 @@ def parse(options: Options) -> TuneJob:
 def _by_family(fixed: Options, searched: list[Any] | None) -> dict[str, Options]:
     """Each family's options, without those that are meant for another in the search."""
     if not searched:
-        return {str(fixed.get("model", TrainJob.model)): fixed}
+        return {str(fixed.get("model", FAMILY)): {"model": FAMILY} | fixed}
     settings = {str(name): models.family(str(name)).settings for name in searched}
     anyones = set[str]().union(*settings.values())
     return {
@@ -56,7 +59,7 @@ def _by_family(fixed: Options, searched: list[Any] | None) -> dict[str, Options]
 
 
 def _default_space(fixed: Options) -> Options:
-    family = models.family(str(fixed.get("model", TrainJob.model)))
+    family = models.family(str(fixed.get("model", FAMILY)))
     space = {key: values for key, values in family.space.items() if key not in fixed}
     require(space and "from_" not in fixed, "Say what to search, such as --space lr=1e-4..1e-2.")
     return space
@@ -106,11 +109,3 @@ def _is_number(key: str, fixed: Options) -> bool:
     shape = type(records.parse(TrainJob, fixed).shape)
     hint = (get_type_hints(shape) | get_type_hints(Quantizing) | get_type_hints(Recipe)).get(key)
     return bool({int, float} & {hint, *get_args(hint)})
-
-
-def _seconds(budget: str) -> float:
-    if "," not in budget:  # pandas would read 1,5h as 15 hours
-        with suppress(ValueError, OverflowError):
-            unit = "s" * budget.replace(".", "").isdigit()
-            return pd.Timedelta(budget + unit).total_seconds()
-    raise TextrayError(f"budget cannot be {budget!r}: write 90s, 10m or 1h30m.")

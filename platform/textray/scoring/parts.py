@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from textray import places
 from textray.corpus.chunks import Chunk
 from textray.corpus.results import PARTS
+from textray.inference.profile import Sums
 from textray.places import Place
 
 if TYPE_CHECKING:
@@ -46,9 +47,10 @@ class Part:
         return range(self.first_row, self.first_row + self.rows)
 
 
-def score(classifier: "Classifier", chunk: Chunk) -> tuple[Part, bytes]:
-    records = chunk.records
-    scores = classifier.label(records["fields"], records["error"])
+def score(classifier: "Classifier", chunk: Chunk) -> tuple[Part, bytes, Sums]:
+    records, fields = chunk.records, chunk.usable["fields"]
+    probabilities = classifier.probabilities(fields)
+    scores = classifier.columns(probabilities, records["error"])
     columns = {"source": records["source"], "row": records["row"]}
     columns |= zip(scores.column_names, scores.columns, strict=True)
     for name, column in chunk.kept.items():
@@ -62,7 +64,7 @@ def score(classifier: "Classifier", chunk: Chunk) -> tuple[Part, bytes]:
     with pq.ParquetWriter(sink, table.schema, compression="zstd") as writer:
         writer.write_table(table)
         writer.add_key_value_metadata({FOOTER_KEY: json.dumps(vars(part))})
-    return part, sink.getvalue().to_pybytes()
+    return part, sink.getvalue().to_pybytes(), classifier.profiler.sums(fields, probabilities)
 
 
 def listed(folder: Place) -> defaultdict[int, list[Place]]:

@@ -11,6 +11,7 @@ from textray.corpus.chunks import Remainder
 from textray.corpus.inventory import Inventory
 from textray.errors import TextrayError, require
 from textray.folders import Output
+from textray.inference.profile import Sums
 from textray.locks import Confirm
 from textray.scoring import parts
 from textray.scoring.parts import Part
@@ -44,7 +45,7 @@ class Writer:
         self.confirm, self.failures = confirm, failures
         self.pending = {each.entry.number: each for each in plan.pending}
         self.failed: set[int] = set()
-        self.new_rows = 0
+        self.new_rows, self.sums = 0, Sums()
 
     def remainders(self) -> list[Remainder]:
         return [
@@ -63,12 +64,13 @@ class Writer:
         self.plan = replace(self.plan, void=[], anew=False)
         self.plan.ledger.begin(self.folder)
 
-    def write(self, part: Part, content: bytes) -> None:
+    def write(self, part: Part, content: bytes, sums: Sums) -> None:
         if part.chunk not in (written := self.pending[part.file].parts):
             self.confirm()
             write_file(self.folder / part.name, content)
             written[part.chunk] = part
             self.new_rows += part.rows
+            self.sums += sums
 
     def fail(self, file: int, error: TextrayError) -> None:
         """Recorded at once, so that the user may stop the job and mend the file."""

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from textray.search.trials import Trial, interval
-from textray.training.metrics import Metrics
+from textray.search.trials import Trial
+from textray.training.metrics import Metrics, interval
 
 REDUCTION = 3  # one in so many goes on
 

@@ -26,10 +26,13 @@ def table(trials: Sequence[Trial], width: int) -> tuple[list[str], list[list[str
     return [">#", "~settings", *FIGURES], rows
 
 
+def with_margin(accuracy: float, interval: Sequence[float]) -> str:
+    return f"{accuracy:.1%} ±{100 * max(abs(end - accuracy) for end in interval):.1f}"
+
+
 def _figures(trial: Trial) -> list[str]:
     accuracy, count, speed = "", trial.parameters, trial.rows_per_second
-    if (measured := trial.validation_accuracy) is not None and trial.validation_interval:
-        margin = max(abs(end - measured) for end in trial.validation_interval)
-        accuracy = f"{measured:.1%} ±{100 * margin:.1f}"
+    if trial.validation_accuracy is not None and trial.validation_interval:
+        accuracy = with_margin(trial.validation_accuracy, trial.validation_interval)
     size = f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.0f}k"
     return [trial.standing, accuracy, size, f"{speed:,.0f}" if speed else ""]

@@ -9,8 +9,6 @@ from textray.search.space import Params
 
 Status = Literal["running", "finished", "stopped", "out of time", "diverged", "failed"]
 
-Z = 1.96  # for 95%
-
 
 @dataclass(frozen=True)
 class Trial:
@@ -54,13 +52,6 @@ def ranked(trials: Iterable[Trial]) -> list[Trial]:
 
 def leader(trials: Iterable[Trial]) -> Trial | None:
     return next((trial for trial in ranked(trials) if trial.has_model), None)
-
-
-def interval(accuracy: float, rows: int) -> list[float]:
-    """Wilson's, which stays sound near 100% and on few rows."""
-    centre = accuracy + Z**2 / (2 * rows)
-    spread = Z * math.sqrt(accuracy * (1 - accuracy) / rows + Z**2 / (4 * rows**2))
-    return [min(max((centre + side) / (1 + Z**2 / rows), 0), 1) for side in (-spread, spread)]
 
 
 def within_noise(one: Trial, other: Trial) -> bool:

@@ -16,6 +16,7 @@ WORD = rf"[{_IN_A_WORD}]+"
 APART = rf"n't\b|'(?:s|re|ve|ll|d|m)\b|[^{_IN_A_WORD}\s]"  # English's clitics, as GloVe has them
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
 GLUE = "_"  # in a phrase, as in word2vec's files; no word has one
+LONGEST_WORD = 20  # characters, as a rule
 PHRASE = f"{WORD}{GLUE}{WORD}"
 
 _CLOSERS = r"""[\p{Pf}\p{Pe}"']*"""
@@ -29,6 +30,12 @@ def tokens(texts: pa.Array, segment: bool = True) -> pa.LargeListArray:
     if segment and pc.match_substring_regex(texts, r"\p{Han}").true_count:
         texts = pa.array(map(chinese.segmented, texts.to_pylist()), pa.large_string())
     return _without_blanks(pc.utf8_split_whitespace(texts))
+
+
+def are_found(texts: pa.Array) -> bool:
+    """Whether the script has words for `tokens`. Thai has no spaces, and gives whole phrases."""
+    lengths = pc.utf8_length(tokens(texts, segment=False).flatten()).to_numpy()
+    return bool(lengths[lengths > LONGEST_WORD].sum() < lengths.sum() / 2)
 
 
 def possible(candidates: list[str]) -> list[str]:

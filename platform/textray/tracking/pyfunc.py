@@ -29,7 +29,8 @@ def save(model: StoredModel, path: Path) -> None:
         ColSpec("string", "error", required=False),
     ]
     inputs = [ColSpec("string", name) for name in _input_columns(config)]
-    needed = REQUIREMENTS + config.encoder.libraries
+    libraries = (name for member in model.members for name in member.config.encoder.libraries)
+    needed = dict.fromkeys([*REQUIREMENTS, *libraries])
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # the signature says it all
         model.write(data := Path(scratch, Path(DATA_PATH).name))

@@ -69,6 +69,9 @@ class Run:
     def attach(self, name: str, content: dict[str, Any]) -> None:
         self._call(lambda client: client.log_dict(self.id, content, name))
 
+    def attach_text(self, name: str, text: str) -> None:
+        self._call(lambda client: client.log_text(self.id, text, name))
+
     def attach_file(self, path: Place) -> None:
         """Store a file with the run, under its own name."""
         with tempfile.TemporaryDirectory() as scratch:

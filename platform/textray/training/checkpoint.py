@@ -11,7 +11,7 @@ from torch import Tensor
 
 from textray.inference.config import ModelConfig, StoredModel
 from textray.places import Place
-from textray.stored import document, parse_document, read_metadata, write_file
+from textray.stored import document, parse_document, read_metadata, under, write_file
 from textray.training.metrics import Metrics
 
 FORMAT_VERSION = 1
@@ -62,10 +62,6 @@ def best_model(folder: Place, config: ModelConfig) -> StoredModel:
     if progress.best and progress.best.step == progress.step:
         return StoredModel(config, safetensors.torch.save(under("network/", load(folder))))
     return StoredModel.read(folder)
-
-
-def under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
 
 
 def _validated(content: dict[str, Any] | None) -> Validated | None:

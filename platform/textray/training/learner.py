@@ -17,8 +17,8 @@ from textray.models.base import Network
 from textray.models.kernels import Kernels
 from textray.models.tables import divide
 from textray.models.transfer import send
+from textray.stored import under
 from textray.training import memory, optimisers
-from textray.training.checkpoint import under
 from textray.training.schedule import Schedule
 
 MAX_GRADIENT_NORM = 1.0
@@ -57,7 +57,7 @@ class Learner:
             self.fast = DistributedDataParallel(self.fast, gradient_as_bucket_view=True)
             self.unshared = self.fast.no_sync
 
-    def step(self, batch: Examples, step: int) -> Tensor:
+    def step(self, batch: Examples, step: int, lr: float | None = None) -> Tensor:
         """Learn from this worker's share of the global batch, and return that share's loss."""
         pieces = -(-len(range(self.rank, len(batch), self.workers)) // self.at_once)
         hands = self.workers * pieces
@@ -69,7 +69,7 @@ class Learner:
         with self.unshared():
             losses = [self._backward(piece, whole) for piece in earlier]
         loss = sum(losses, self._backward(last, whole))
-        self.update(step)
+        self.update(self.schedule.rate(step) if lr is None else lr)
         return loss
 
     def _backward(self, rows: Examples, whole: float = 1) -> Tensor:
@@ -82,7 +82,7 @@ class Learner:
         self.scaler.scale(loss).backward()
         return loss.detach()
 
-    def update(self, step: int) -> None:
+    def update(self, lr: float) -> None:
         """Apply the gradients, and clear them."""
         for optimiser in self.optimisers:
             self.scaler.unscale_(optimiser)
@@ -94,7 +94,7 @@ class Learner:
             )
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = self.schedule.rate(step) * group.get("scale", 1)
+                group["lr"] = lr * group.get("scale", 1)
             self.scaler.step(optimiser)
         self.scaler.update()
         self.network.zero_grad()

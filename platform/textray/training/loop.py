@@ -1,5 +1,6 @@
 """The training loop. Every worker runs it; the first reports, and saves the checkpoints."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -41,6 +42,7 @@ class Task:
     checkpoint_seconds: float = Recovery.checkpoint_seconds
     pause_step: int | None = None
     pause_time: float | None = None  # as `time.time` counts
+    seconds: float | None = None  # in which to end, with fewer steps if need be
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Trained:
     step: int
     loss: float
     rows_per_second: float
+    lr: float
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,9 @@ Event = Trained | Timed | Validated
 def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> None:
     """Train on from the checkpoint, if there is one.
 
-    It ends with the schedule, or when validation stops improving or the loss diverges. At a
-    pause it validates, saves and returns, and another call goes on as if there had been none.
+    It ends with the schedule or its `seconds`, or when validation stops improving or the loss
+    diverges. At a pause it validates, saves and returns, and another call goes on as if there had
+    been none.
     """
     progress = Progress.read(task.checkpoint)
     schedule, learner = task.schedule, _learner(task, device, resuming=progress.step > 0)
@@ -82,22 +86,26 @@ def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> No
 
     losses, rows, pausing = [], 0, False
     reported = saved = time.monotonic()
+    began = now = _clock(task, learner)
     while not (progress.finished or pausing):
-        step = progress.step + 1
+        step, spent = progress.step + 1, (now - began) / (task.seconds or math.inf)
         batch = with_noise(batches[step - 1], schedule.noise, unknown, schedule.seed, step)
-        losses.append(learner.step(batch, step - 1))
+        lr = schedule.rate(step - 1, spent)
+        losses.append(learner.step(batch, step - 1, lr))
         progress, rows = replace(progress, step=step), rows + len(batch)
 
-        pausing = step == task.pause_step or _is_late(task, learner, step)
-        validating = pausing or schedule.validates_after(step)
+        if learner.workers == 1 or step % CLOCK_STEPS == 0:
+            now = _clock(task, learner)
+        pausing = step == task.pause_step or now > (task.pause_time or math.inf)
+        validating = pausing or spent >= 1 or schedule.validates_after(step)
         if validating or time.monotonic() - reported > REPORT_SECONDS:
             if leads:
                 loss = torch.stack(losses).mean().item()
-                report(Trained(step, loss, rows / (time.monotonic() - reported)))
+                report(Trained(step, loss, rows / (time.monotonic() - reported), lr))
             losses, rows, reported = [], 0, time.monotonic()
         if validating:
             metrics, speed = _validate(task, learner, validation)
-            progress = _judge(task, progress, metrics)
+            progress = _judge(task, progress, metrics, out_of_time=spent >= 1)
             if leads:
                 report(Timed(step, speed))
             reported = time.monotonic()
@@ -134,10 +142,9 @@ def _resume(task: Task, learner: Learner, batches: Batches, progress: Progress) 
         _keep_if_best(task, learner, progress)
 
 
-def _is_late(task: Task, learner: Learner, step: int) -> bool:
-    if task.pause_time is None or (learner.workers > 1 and step % CLOCK_STEPS):
-        return False
-    return any(learner.gather(time.time() > task.pause_time))
+def _clock(task: Task, learner: Learner) -> float:
+    """The time, the same on all workers. It stands still for a task that has no use for it."""
+    return max(learner.gather(time.time())) if task.pause_time or task.seconds else 0
 
 
 def _keep_if_best(task: Task, learner: Learner, progress: Progress) -> None:
@@ -159,13 +166,15 @@ def _validate(task: Task, learner: Learner, mine: Examples) -> tuple[Metrics, fl
     return sum(learner.gather(tally), Tally()).metrics(labels), speed
 
 
-def _judge(task: Task, progress: Progress, metrics: Metrics) -> Progress:
+def _judge(task: Task, progress: Progress, metrics: Metrics, out_of_time: bool) -> Progress:
     def merit(measured: Metrics) -> tuple[float, float]:
         return measured.weighted_accuracy(task.class_weights), -measured.log_loss
 
     step, best, diverged = progress.step, progress.best, metrics.diverged
     gained = not diverged and (best is None or merit(metrics) > merit(best.metrics))
     last, stale = Validated(step, metrics, gained), 0 if gained else progress.stale + 1
-    finished = diverged or stale >= task.schedule.patience or step == task.schedule.steps
+    finished = (
+        diverged or out_of_time or stale >= task.schedule.patience or step == task.schedule.steps
+    )
     curve = progress.curve | {step: metrics.scalars("validation")}
     return Progress(step, last if gained else best, last, stale, finished, curve)

@@ -1,5 +1,6 @@
 """Metrics as sums, so that any split of the rows among workers gives the same result."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,9 @@ import numpy as np
 
 from textray.corpus.labels import order
 
+Z = 1.96  # for 95%
 CONFIDENCE_BINS = 15
+CONFIDENCE_EDGES = np.linspace(0, 1, CONFIDENCE_BINS + 1)
 LEAST_PROBABILITY = 1e-15  # what the log loss charges for a label that the model does not have
 
 
@@ -65,7 +68,7 @@ class Tally:
         true = np.array([index.get(label, -1) for label in truth], int)
         predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
         of_truth = np.where(true >= 0, probabilities[np.arange(len(true)), true], 0)
-        bins = np.digitize(confidence, np.linspace(0, 1, CONFIDENCE_BINS + 1)[1:-1])
+        bins = np.digitize(confidence, CONFIDENCE_EDGES[1:-1])
         return cls(
             Counter(zip(truth, (labels[i] for i in predicted), strict=True)),
             -float(np.log(of_truth.clip(min=LEAST_PROBABILITY), dtype=float).sum()),
@@ -107,3 +110,10 @@ class Tally:
             confusion=confusion.tolist(),
             unknown_labels=unknown,
         )
+
+
+def interval(accuracy: float, rows: int) -> list[float]:
+    """Wilson's, which stays sound near 100% and on few rows."""
+    centre = accuracy + Z**2 / (2 * rows)
+    spread = Z * math.sqrt(accuracy * (1 - accuracy) / rows + Z**2 / (4 * rows**2))
+    return [min(max((centre + side) / (1 + Z**2 / rows), 0), 1) for side in (-spread, spread)]

@@ -13,6 +13,7 @@ from textray.models.base import Pace
 from textray.settings import Recipe
 
 WARM_UP = 0.1
+SLACK = 0.05  # by which the clock may lead, so that a run that fits its time is not changed by it
 LARGE = 500_000  # rows
 VALIDATE_ROWS = 500_000  # the most rows trained between validations
 
@@ -70,8 +71,12 @@ class Schedule:
     def steps(self) -> int:
         return self.epochs * self.epoch_steps
 
-    def rate(self, step: int) -> float:
-        """Halved every 3 epochs, 10 times, as in the papers; or a straight rise and fall."""
+    def rate(self, step: int, spent: float = 0) -> float:
+        """Halved every 3 epochs, 10 times, as in the papers; or a straight rise and fall.
+
+        If the share of a time limit that is `spent` runs ahead of the steps, the rate follows it.
+        """
+        step = max(step, min(int((spent - SLACK) / (1 - SLACK) * self.steps), self.steps - 1))
         if self.paper:
             return self.lr / 2 ** min(step // (3 * self.epoch_steps), 10)
         rise = math.ceil(WARM_UP * self.steps)

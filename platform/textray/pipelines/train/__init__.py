@@ -8,7 +8,6 @@ from textray.folders import scratch
 from textray.jobs import TrainJob
 from textray.pipelines.actors import Pool
 from textray.pipelines.train import (
-    closing,
     fitting,
     inputs,
     opening,
@@ -16,47 +15,55 @@ from textray.pipelines.train import (
     unfinished,
     watcher,
 )
-from textray.pipelines.train.closing import Training
+from textray.pipelines.train.closing import Closing, Training
 from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.unfinished import RunRecord, Slot
 from textray.places import Place
+from textray.search.clock import Clock
 from textray.tracking import runs
 from textray.training import checkpoint
 
 
 def train(job: TrainJob) -> Training:
-    began, name = time.monotonic(), inputs.model_name(job)
+    clock, name = Clock(time.time(), job.budget), inputs.model_name(job)
     with unfinished.claimed(RunRecord, unfinished.key(job, name), job.recovery) as slot:
         found = inputs.gather(job, slot.record)
         with (
             session.as_needed(job.hardware, found.paths(), session.SMALL_TO_PREPARE),
             scratch(slot.storage, slot.folder) as folder,
         ):
-            training = _train(found, name, slot, folder)
+            training = carry_out(found, name, slot, folder, clock)
         slot.end()
-    return replace(training, seconds=round(time.monotonic() - began, 2))
+    return replace(training, seconds=round(clock.spent(), 2))
 
 
-def _train(found: Inputs, name: str, slot: Slot[RunRecord], folder: Place) -> Training:
+def carry_out(
+    found: Inputs,
+    name: str,
+    slot: Slot[RunRecord],
+    folder: Place,
+    clock: Clock,
+    parent: str | None = None,
+) -> Training:
     job, hardware, shared = found.job, found.job.hardware, found.shared(slot.storage, folder)
     budget, scorers = resources.budget(hardware), Pool.fit(hardware)
     corpus = found.corpus(folder, budget, shared)
     if slot.gives_up_for(corpus):
-        return _train(inputs.gather(job, None), name, slot, folder)
+        return carry_out(inputs.gather(job, None), name, slot, folder, clock, parent)
 
     earlier = slot.record.run_id if slot.record else None
-    with runs.started(name, earlier, hardware.wait_minutes) as run:
+    with runs.started(name, earlier, hardware.wait_minutes, parent) as run:
         record = opening.begin(found, corpus, slot, run)
         encoder, saved = record.config.encoder, slot.checkpoint(record)
         shards = fitting.quantize(corpus, encoder, folder)
         task = fitting.task(found, record.config, record.schedule, shards, saved)
         if not checkpoint.Progress.read(saved).step:
             task = replace(task, pretrained=pretraining.make(job, corpus, encoder, folder))
-        end = fitting.fit(job, task, budget, run, folder, shared)
+        end = fitting.fit(job, task, budget, run, folder, shared, clock)
         if end.best is None:
             slot.end()  # it diverged, and would again
         best = watcher.conclude(task.schedule, end)
 
         run.complete(end.curve)
-        model, test = checkpoint.best_model(task.checkpoint, task.config), corpus.sources("test")
-        return closing.publish(model, best, name, run, corpus, test, scorers, slot.confirm)
+        closing = Closing(found, corpus, corpus, scorers, run, slot.confirm, best.step)
+        return closing.publish(checkpoint.best_model(task.checkpoint, task.config), name)

@@ -1,40 +1,76 @@
-"""Making a trained character network ready for int8, and measuring what that costs."""
+"""What a model learns from its corpus last: a temperature, a baseline, and int8's ranges."""
 
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from textray import models
-from textray.cluster import nodes
+from textray.cluster import datasets, nodes
 from textray.console import bar
-from textray.corpus.prepared import Prepared, read_shard
+from textray.corpus import chunks
+from textray.corpus.chunks import Chunk
+from textray.corpus.prepared import Prepared
 from textray.inference import devices, network
 from textray.inference.classifier import Classifier
 from textray.inference.config import Calibration, StoredModel
-from textray.inference.engine import record_ranges
+from textray.inference.engine import record_ranges, softmax
+from textray.inference.profile import Baseline, Profiler, known_characters
 from textray.models.kernels import HAS_ONEDNN
-from textray.training.metrics import Metrics, Tally
+from textray.pipelines.actors import Pool
+from textray.report.review import Review
+from textray.training import temperature
 
-TRAINING_ROWS = 512
+INT8_ROWS, ALPHABET_ROWS = 512, 20_000  # of the training split
 
 
-def calibrated(model: StoredModel, corpus: Prepared, validation: Metrics) -> StoredModel:
-    """The ranges come from training rows, and `validation` is the model's result in float32."""
+def calibrated(
+    model: StoredModel, corpus: Prepared, pool: Pool, tempered: bool
+) -> tuple[StoredModel, Review]:
+    """With its review on the validation rows. It may be `tempered` already, on more than those."""
     config = model.config
-    if not models.family(config.family).is_packed:
-        return model
+    rows, logits = _validate(model, corpus, pool)
+    truth = pc.index_in(rows["label"], pa.array(config.labels)).to_numpy()
+    if not tempered:
+        [fitted] = temperature.fit([logits], truth)
+        model, logits = replace(model, temperature=fitted), logits / fitted
+    probabilities = softmax(logits)
+
+    known = known_characters(config.encoder, corpus.sample(ALPHABET_ROWS))
+    profiler = Profiler(config.encoder, config.labels, known)
+    model = replace(
+        model,
+        baseline=Baseline(known, profiler.profile(profiler.sums(rows["fields"], probabilities))),
+        seen=corpus.seen() | model.seen if model.seen else corpus.seen(),
+    )
+    if models.family(config.family).is_packed and not model.partners:
+        accuracy = float(np.mean(probabilities.argmax(axis=1) == truth))
+        model = replace(model, int8=_for_int8(model, corpus, rows["fields"], truth, accuracy))
+    return model, Review.of(rows, probabilities, config.labels, model.seen)
+
+
+def _validate(
+    model: StoredModel, corpus: Prepared, pool: Pool
+) -> tuple[pa.RecordBatch, np.ndarray]:
+    results = pool.run("Calibrating", _logits, model, chunks.whole(corpus.sources("validation")))
+    _, rows, logits = zip(*sorted(datasets.without_failures(results)), strict=True)
+    return pa.concat_batches(rows), np.concatenate(logits)
+
+
+def _logits(classifier: Classifier, chunk: Chunk) -> tuple[str, pa.RecordBatch, np.ndarray]:
+    return chunk.name, chunk.traced, classifier.logits(chunk.usable["fields"])
+
+
+def _for_int8(
+    model: StoredModel, corpus: Prepared, texts: pa.Array, truth: np.ndarray, accuracy: float
+) -> Calibration:
+    """The ranges come from training rows, and the cost is measured on the validation texts."""
     with bar("Calibrating int8"), devices.threads(nodes.own_cores()):
-        ids = config.encoder(corpus.sample(TRAINING_ROWS))
-        ranges = record_ranges(config.family, network.restore(model), ids)
-        calibration = Calibration(ranges, validation.accuracy, None)
-        if HAS_ONEDNN:
-            accuracy = _accuracy(replace(model, int8=calibration), corpus)
-            calibration = replace(calibration, accuracy=accuracy)
-    return replace(model, int8=calibration)
-
-
-def _accuracy(model: StoredModel, corpus: Prepared) -> float:
-    rows = pa.concat_batches([*map(read_shard, corpus.shards("validation"))])
-    probabilities = Classifier(model, "cpu", "int8").probabilities(rows["fields"])
-    labels = model.config.labels
-    return Tally.of(probabilities, rows["label"].to_pylist(), labels).metrics(labels).accuracy
+        ids = model.config.encoder(corpus.sample(INT8_ROWS))
+        ranges = record_ranges(model.config.family, network.restore(model), ids)
+        unmeasured = Calibration(ranges, accuracy, None)
+        if not HAS_ONEDNN:
+            return unmeasured
+        logits = Classifier(replace(model, int8=unmeasured), "cpu", "int8").logits(texts)
+    return replace(unmeasured, accuracy=float(np.mean(logits.argmax(axis=1) == truth)))

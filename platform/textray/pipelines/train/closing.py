@@ -1,21 +1,24 @@
 """Closing a run: register its best model, test it once, and set it against the champion."""
 
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import asdict, dataclass, replace
 
 from textray.console import say
 from textray.corpus.prepared import Prepared
-from textray.corpus.sources import Source
 from textray.errors import TextrayError
 from textray.inference.config import StoredModel
 from textray.locks import Confirm
 from textray.pipelines import evaluate
 from textray.pipelines.actors import Pool
-from textray.pipelines.train import calibrating
+from textray.pipelines.train import calibrating, watcher
+from textray.pipelines.train.inputs import Inputs
+from textray.report import page
+from textray.report.review import Evaluation, Review
 from textray.tracking import registry, store
 from textray.tracking.runs import Run
-from textray.training.checkpoint import Validated
-from textray.training.metrics import Metrics
+
+REPORT = "report.html"
+LEAST_SECONDS, SHARE = 15, 0.06  # what closing takes of a budget
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Rival:
     """The champion, on the new model's validation rows."""
 
     model: str
-    validation: Metrics
+    validation: Evaluation
 
 
 @dataclass(frozen=True)
@@ -34,57 +37,78 @@ class Training:
     champion: bool
     family: str
     run_id: str
-    validation: Metrics
-    test: Metrics | None
+    validation: Evaluation
+    test: Evaluation | None
     rival: Rival | None
     int8_accuracy: float | None  # on the validation rows
-    seconds: float
+    seconds: float = 0
 
 
-def publish(
-    model: StoredModel,
-    best: Validated,
-    name: str,
-    run: Run,
-    corpus: Prepared,
-    test: Sequence[Source],
-    scorers: Pool,
-    confirm: Confirm,
-) -> Training:
-    model = calibrating.calibrated(model, corpus, best.metrics)
-    family, source = model.config.family, run.log_model(model)
-    confirm()
-    version = store.patiently(
-        lambda: registry.register(name, source, run.id, family, best.metrics.accuracy),
-        run.wait_minutes,
-    )
-    _record(run, "best_validation", best.metrics, best.step)
-    if (int8 := model.int8.accuracy if model.int8 else None) is not None:
-        run.log({"int8_validation_accuracy": int8}, best.step)
-
-    tested = None
-    if test:
-        tested = evaluate.measure(model, test, scorers)
-        tested = replace(tested, rejected=corpus.manifest.test_rejected)
-        _record(run, "test", tested, best.step)
-    champion = registry.CHAMPION in version.aliases
-    if rival := None if champion else _rival(name, corpus, scorers):
-        _record(run, "champion_validation", rival.validation, best.step)
-
-    measures = best.metrics, tested, rival, int8
-    return Training(version.uri, name, version.version, champion, family, run.id, *measures, 0)
+def left_to_train(budget: float) -> float:
+    return budget * (1 - SHARE) - LEAST_SECONDS
 
 
-def _rival(name: str, corpus: Prepared, scorers: Pool) -> Rival | None:
-    """The new model is registered by now, so nothing here may fail the run."""
-    try:
-        uri, model = registry.fetch(name)
-        return Rival(uri, evaluate.measure(model, corpus.sources("validation"), scorers))
-    except TextrayError as error:
-        say(f"The champion cannot be measured on these rows. {error}")
-        return None
+@dataclass(frozen=True)
+class Closing:
+    inputs: Inputs
+    corpus: Prepared  # that the model was trained on
+    whole: Prepared  # the same, unless that is a sample
+    scorers: Pool
+    run: Run
+    confirm: Confirm
+    step: int = 0  # at which the results are logged
 
+    def publish(self, model: StoredModel, name: str, tempered: bool = False) -> Training:
+        run, base = self.run, self.inputs.base
+        model, review = calibrating.calibrated(
+            replace(model, seen=base.seen if base else None),
+            self.corpus,
+            self.scorers.for_rows(self.corpus.manifest.splits["validation"]),
+            tempered,
+        )
+        validation = self._record("best_validation", review, model)
+        watcher.warn_of_chance(validation)
+        source = run.log_model(model)
+        self.confirm()
+        version = store.patiently(
+            lambda: registry.register(name, source, run.id, model.family, validation.accuracy),
+            run.wait_minutes,
+        )
+        if (int8 := model.int8.accuracy if model.int8 else None) is not None:
+            run.log({"int8_validation_accuracy": int8}, self.step)
 
-def _record(run: Run, split: str, metrics: Metrics, step: int) -> None:
-    run.log(metrics.scalars(split), step)
-    run.attach(f"{split}.json", asdict(metrics))  # labels cannot be part of a metric's key
+        test, split = None, "the validation split"
+        if self.whole.shards("test"):
+            rejected, split = Counter(self.whole.manifest.test_rejected), "the test set"
+            review = replace(self._measure(model, self.whole, "test"), rejected=rejected)
+            test = self._record("test", review, model)
+        title, quoting = f"{version.uri} ({model.family})", self.inputs.job.quote_texts
+        run.attach_text(
+            REPORT, page.render(test or validation, review.mistakes, title, split, quoting)
+        )
+
+        champion = registry.CHAMPION in version.aliases
+        measures = validation, test, None if champion else self._rival(name), int8
+        return Training(
+            version.uri, name, version.version, champion, model.family, run.id, *measures
+        )
+
+    def _rival(self, name: str) -> Rival | None:
+        """The new model is registered by now, so nothing here may fail the run."""
+        try:
+            uri, model = registry.fetch(name)
+            review = self._measure(model, self.corpus, "validation")
+        except TextrayError as error:
+            say(f"The champion cannot be measured on these rows. {error}")
+            return None
+        return Rival(uri, self._record("champion_validation", review, model))
+
+    def _measure(self, model: StoredModel, corpus: Prepared, split: str) -> Review:
+        pool = self.scorers.for_rows(corpus.manifest.splits[split])
+        return evaluate.measure(model, corpus.sources(split), pool)
+
+    def _record(self, split: str, review: Review, model: StoredModel) -> Evaluation:
+        measured = review.evaluation(model.config.labels)
+        self.run.log(measured.scalars(split), self.step)
+        self.run.attach(f"{split}.json", asdict(measured))  # labels cannot be in a metric's key
+        return measured

@@ -16,9 +16,11 @@ from textray.corpus.prepared import Prepared
 from textray.errors import require
 from textray.inference.config import ModelConfig
 from textray.jobs import TrainJob
+from textray.pipelines.train.closing import left_to_train
 from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.watcher import Watcher
 from textray.places import Place
+from textray.search.clock import Clock
 from textray.text.encoder import Encoder
 from textray.tracking.runs import Run
 from textray.training import loop
@@ -77,7 +79,13 @@ def check_batch(task: Task, budget: Budget) -> None:
 
 
 def fit(
-    job: TrainJob, task: Task, budget: Budget, run: Run, folder: Place, shared: Sequence[Need]
+    job: TrainJob,
+    task: Task,
+    budget: Budget,
+    run: Run,
+    folder: Place,
+    shared: Sequence[Need],
+    clock: Clock,
 ) -> Progress:
     schedule = task.schedule
     check_batch(task, budget)
@@ -87,9 +95,14 @@ def fit(
         visibility.check(shared)  # again, as these may be other nodes
         run.tag(asdict(crew))
         say(f"Training on {crew}: {schedule.steps:,} steps of {schedule.batch_size} rows.")
+        seconds = clock.budget and max(
+            left_to_train(clock.budget) - clock.spent(), clock.budget / 4
+        )
         with bar("Training", schedule.steps) as progress:
             watcher = Watcher(schedule, run, progress)
-            ddp.run(partial(loop.fit, task), crew, folder, watcher.on_event)
+            ddp.run(
+                partial(loop.fit, replace(task, seconds=seconds)), crew, folder, watcher.on_event
+            )
 
     if not Progress.read(task.checkpoint).finished:
         retries.persevere(

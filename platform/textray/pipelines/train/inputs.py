@@ -90,14 +90,17 @@ def gather(job: TrainJob, earlier: Record | None, variants: Sequence[TrainJob] =
     )
     reference = earlier.base if earlier else job.from_
     base_uri, base = models.load(reference) if reference else (None, None)
+    if base and base.partners:
+        say(f"{reference} is a blend, {base.family}. Only its {base.config.family} goes on.")
     job = _inherit(job, base.config) if base else job
     encoders = {each.quantizing.encoder for each in (job, *variants)}
     if "pinyin" in encoders:
         pinyin.check_installed()
-    for each in (job,) if base else (job, *variants):
+    for each in job, *variants:
+        model = job.model if base else each.model
         require(
-            each.training.recipe != "paper" or family(each.model).is_packed,
-            f"recipe=paper is that of char-CNN and VDCNN. For {each.model}, leave it out.",
+            each.training.recipe != "paper" or family(model).is_packed,
+            f"recipe=paper is that of char-CNN and VDCNN. For {model}, leave it out.",
         )
     lexicons = () if base else dict.fromkeys(each.shape.lexicon for each in variants or [job])
     vectors = [path for lexicon in lexicons for path in pretraining.checked_files(lexicon)]

@@ -19,7 +19,7 @@ class Watcher:
         self.first: tuple[int, float] | None = None  # step and time, once start-up is over
 
     def on_event(self, event: Event) -> None:
-        log(self.run, self.schedule, event)
+        log(self.run, event)
         if isinstance(event, Trained):
             self._trained(event)
         elif isinstance(event, Validated):
@@ -45,11 +45,10 @@ class Watcher:
         )
 
 
-def log(run: Run, schedule: Schedule, event: Event) -> None:
+def log(run: Run, event: Event) -> None:
     match event:
-        case Trained(step, loss, speed):
-            rate = schedule.rate(step - 1)
-            run.log({"train_loss": loss, "rows_per_second": speed, "lr": rate}, step)
+        case Trained(step, loss, speed, lr):
+            run.log({"train_loss": loss, "rows_per_second": speed, "lr": lr}, step)
         case Timed(step, speed):
             run.log({"scored_rows_per_second": speed}, step)
         case Validated(step, metrics):
@@ -64,10 +63,11 @@ def conclude(schedule: Schedule, end: Progress) -> Validated:
         raise TextrayError(f"Training diverged: the loss is not a number. {lower_rate}")
     if last.metrics.diverged:
         say(f"Training diverged in epoch {_epoch(schedule, last.step)}. {lower_rate}", "yellow")
-    elif last.step < schedule.steps:
+    elif last.step < schedule.steps and end.stale >= schedule.patience:
         say(f"Stopped early, with no gain in {schedule.patience} validations.")
+    elif last.step < schedule.steps:
+        say(f"The budget had room for {last.step:,} of the {schedule.steps:,} steps.")
     say(f"Kept the model of epoch {_epoch(schedule, best.step)}.")
-    warn_of_chance(best.metrics)
     return best
 
 

@@ -9,8 +9,8 @@ from textray.errors import TextrayError
 from textray.folders import scratch
 from textray.jobs import TuneJob
 from textray.pipelines.actors import Pool
-from textray.pipelines.train import closing, inputs, unfinished, watcher
-from textray.pipelines.train.closing import Training
+from textray.pipelines.train import inputs, unfinished
+from textray.pipelines.train.closing import Closing, Training
 from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.unfinished import Slot
 from textray.pipelines.tune import board, ledger, opening, report
@@ -27,7 +27,7 @@ from textray.training import checkpoint
 from textray.training.checkpoint import Progress
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tuning(Training):
     """The winner's training, but `run_id` is the search's."""
 
@@ -106,14 +106,13 @@ def _publish(
     model = checkpoint.best_model(folder, bench.config(space.job_at(job, best.params)))
     validated = Progress.read(folder).best
     assert validated
-    watcher.warn_of_chance(validated.metrics)
 
     title, scorers = space.describe(best.params), Pool.fit(replace(hardware, workers=None))
     with runs.started(title, best.run_id, hardware.wait_minutes, record.run_id) as run:
-        test = whole.sources("test")
-        return closing.publish(
-            model, validated, name, run, bench.corpus, test, scorers, slot.confirm
+        closing = Closing(
+            bench.inputs, bench.corpus, whole, scorers, run, slot.confirm, validated.step
         )
+        return closing.publish(model, name)
 
 
 def _conclude(run: Run, winner: Training, ranking: list[Trial]) -> None:

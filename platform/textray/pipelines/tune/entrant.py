@@ -10,12 +10,12 @@ from textray.pipelines.tune.bench import Bench
 from textray.pipelines.tune.ledger import Ledger
 from textray.places import Place
 from textray.search import halving, space
-from textray.search.trials import Status, Trial, interval
+from textray.search.trials import Status, Trial
 from textray.tracking import runs
 from textray.training.batches import rows_in
 from textray.training.checkpoint import Progress, Validated
 from textray.training.loop import Event, Timed, Trained
-from textray.training.metrics import Metrics
+from textray.training.metrics import Metrics, interval
 
 
 class Entrant:
@@ -44,7 +44,7 @@ class Entrant:
         self.trial = replace(self.trial, **changes)
 
     def on_event(self, event: Event) -> None:
-        watcher.log(self.run, self.schedule, event)
+        watcher.log(self.run, event)
         match event:
             case Trained(step):
                 self.note(steps=step, rows_seen=self._rows(step))

@@ -1,0 +1,43 @@
+"""A model to a folder that needs no MLflow: as it is stored, or as ONNX."""
+
+import re
+from dataclasses import dataclass
+
+from textray import places
+from textray.errors import require
+from textray.folders import Output
+from textray.inference import onnx
+from textray.inference.config import CONFIG, SEEN, WEIGHTS
+from textray.jobs import ExportJob
+from textray.pipelines import models
+from textray.stored import STARTED, write_file
+
+FILES = "|".join(map(re.escape, [WEIGHTS, SEEN, onnx.GRAPH, onnx.SCRIPT]))
+
+
+@dataclass(frozen=True)
+class Exported:
+    model: str
+    out: str
+    format: str
+    files: list[str]
+
+
+def export(job: ExportJob) -> Exported:
+    uri, model = models.load(job.model)
+    output = Output(out := places.locate(job.out).resolve(), CONFIG, FILES)
+    require(
+        models.is_registered(uri) or not places.is_within(out, places.locate(uri)),
+        f"--out {job.out} is the model's own folder. Name another.",
+    )
+    with output.locked():
+        require(
+            job.overwrite or not output.is_sealed(),
+            f"--out {job.out} holds a model. Name another, or pass --overwrite.",
+        )
+        files = onnx.files(model) if job.format == "onnx" else model.files()
+        output.clear()
+        for name, content in files.items():
+            write_file(out / name, content)
+        places.remove(out / STARTED)
+    return Exported(uri, job.out, job.format, list(files))

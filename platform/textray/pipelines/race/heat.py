@@ -1,0 +1,115 @@
+"""One entry's part of a race: its model, and its answers on the held-out rows. A trial runs it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import safetensors.numpy
+
+from textray import places
+from textray.cluster import legs
+from textray.cluster.resources import Budget
+from textray.corpus.ids import IdShard
+from textray.corpus.prepared import Prepared, read_shard
+from textray.errors import require
+from textray.inference import devices
+from textray.inference.classifier import Classifier
+from textray.inference.config import ModelConfig, StoredModel
+from textray.pipelines.train import encoding, fitting, opening, pretraining
+from textray.pipelines.train.inputs import Inputs
+from textray.places import Place
+from textray.search.verdict import Answers
+from textray.stored import write_file
+from textray.training import checkpoint
+from textray.training.batches import first_rows
+from textray.training.checkpoint import Progress
+from textray.training.loop import Event, Trained
+from textray.training.schedule import Schedule
+
+ANSWERS = "answers.safetensors"
+LEARNING = 0.9  # the share of a fit's time that is not spent on answering
+TIMED_CHARACTERS = 2**18
+
+
+@dataclass(frozen=True)
+class Heat:
+    inputs: Inputs
+    corpora: list[Prepared]  # the race's, and then its folds
+    budget: Budget
+    scratch: Place
+    out: Place
+    deadline: float = 0  # as `time.time` counts
+
+    def __call__(self, report: Callable[[Event], None]) -> None:
+        """The folds share the model's encoder and vectors, which are made without labels."""
+        devices.dedicate_process(self.budget.threads)
+        job, (corpus, *_) = self.inputs.job, self.corpora
+        config = opening.configure(job, corpus, encoding.fit(job, corpus, None))
+        vectors = pretraining.make(job, corpus, config.encoder, self.scratch)
+
+        logits = []
+        for number, each in enumerate(self.corpora):
+            model = self._fit(config, vectors, number, (lambda _: None) if number else report)
+            classifier, texts = Classifier(model, self.budget.device), held_out([each])["fields"]
+            logits.append(classifier.logits(texts))
+            if not number:
+                model.write(self.out)
+        require(np.isfinite(answers := np.concatenate(logits)).all(), "Its training diverged.")
+        arrays = {"logits": answers, "rows_per_second": np.array(_speed(classifier, corpus))}
+        write_file(self.out / ANSWERS, safetensors.numpy.save(arrays))
+
+    def _fit(
+        self,
+        config: ModelConfig,
+        vectors: Place | None,
+        number: int,
+        report: Callable[[Event], None],
+    ) -> StoredModel:
+        """It keeps its last weights, as choosing an epoch on held-out rows would flatter it."""
+        job, corpus, folder = self.inputs.job, self.corpora[number], self.scratch / str(number)
+        places.remove_folder(folder)
+        shards = fitting.quantize(corpus, config.encoder, folder)
+        schedule = Schedule.of(job.training, corpus.manifest.splits["train"], job.shape.pace)
+        schedule = replace(
+            schedule, epochs=1, epoch_steps=schedule.steps, validate_every=schedule.steps
+        )
+        token = IdShard.write(
+            folder / "token", next(first_rows(shards.train, 8)), len(config.labels)
+        )
+        task = fitting.task(
+            self.inputs, config, schedule, replace(shards, validation=[token]), folder
+        )
+        task = replace(task, pretrained=vectors, seconds=self._share(number))
+        legs.train(
+            task, self.budget, folder, 0, lambda e: report(e) if isinstance(e, Trained) else None
+        )
+        require(Progress.read(folder).best, "Its training diverged.")
+        model = checkpoint.best_model(folder, config)
+        places.remove_folder(folder)
+        return model
+
+    def _share(self, number: int) -> float:
+        """The seconds that a fit gets, of those that are left."""
+        rows = [corpus.manifest.splits["train"] for corpus in self.corpora[number:]]
+        return max((self.deadline - time.time()) * LEARNING * rows[0] / sum(rows), 1)
+
+
+def held_out(corpora: list[Prepared]) -> pa.RecordBatch:
+    return pa.concat_batches([read_shard(s) for each in corpora for s in each.shards("validation")])
+
+
+def read_answers(folder: Place) -> Answers:
+    arrays = safetensors.numpy.load((folder / ANSWERS).read_bytes())
+    return Answers(arrays["logits"], arrays["rows_per_second"].item())
+
+
+def _speed(classifier: Classifier, corpus: Prepared) -> float:
+    """From text to logits, at the better of two tries."""
+    texts, seconds = corpus.first_characters(TIMED_CHARACTERS)[0], []
+    for _ in range(2):
+        began = time.perf_counter()
+        classifier.logits(texts)
+        seconds.append(time.perf_counter() - began)
+    return len(texts) / min(seconds)

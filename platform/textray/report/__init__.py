@@ -1,0 +1,1 @@
+"""How far to trust a model: its figures on labelled rows, and the page that shows them."""

@@ -45,7 +45,7 @@ def main():
             data = write(Path(scratch, f"rows{rows}.csv.gz"), sample, rows)
             arguments = {
                 "score": [f"{scratch}/model", data, "--out", f"{scratch}/scores{rows}"],
-                "train": [data, "--epochs", "1", *settings],
+                "train": [data, "--model", "vdcnn", "--epochs", "1", *settings],
             }
             for command in options.commands:
                 seconds, peak, workers = measure([command, *arguments[command], "--workers=1"])

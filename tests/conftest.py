@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from samples import TINY, reviews, write_csv, write_transformer
+from samples import TINY_VDCNN, reviews, write_csv, write_transformer
 
 with suppress(ImportError):  # `make gpu` does without it
     from hypothesis import settings
@@ -121,5 +121,10 @@ def trained(cluster, corpus):
     import textray
 
     return textray.train(
-        corpus / "train.csv", test=corpus / "test.csv", name="reviews", workers=2, epochs=4, **TINY
+        corpus / "train.csv",
+        test=corpus / "test.csv",
+        name="reviews",
+        workers=2,
+        epochs=4,
+        **TINY_VDCNN,
     )

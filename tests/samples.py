@@ -27,6 +27,7 @@ from textray.vectors import transformer
 
 GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
 TINY = {"width": 0.125}
+TINY_VDCNN = {"model": "vdcnn", **TINY}
 CUES = {
     "bad": ["awful", "broken", "useless"],
     "good": ["superb", "lovely", "perfect"],

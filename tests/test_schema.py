@@ -13,10 +13,10 @@ def test_flags_job_files_and_python_make_the_same_job(tmp_path):
     flags = ["depth=17", "shortcuts=true", "lr=1e-3", "class_weights={no: 2, 5: 3}"]
     path = tmp_path / "job.yaml"
     path.write_text(
-        "command: train\ndata: [a.csv]\nname: 007\nworkers: 2\ntest:\n"
+        "command: train\ndata: [a.csv]\nname: 007\nmodel: vdcnn\nworkers: 2\ntest:\n"
         "set: {depth: 17, shortcuts: true, lr: 1e-3, class_weights: {no: 2, 5: 3}}"
     )
-    common = {"name": "007", "workers": 2}
+    common = {"name": "007", "workers": 2, "model": "vdcnn"}
     python = {"depth": 17, "shortcuts": True, "lr": 0.001, "class_weights": {"no": 2, 5: 3}}
     job, *others = (
         schema.parse(TrainJob, options)
@@ -35,12 +35,17 @@ def test_flags_job_files_and_python_make_the_same_job(tmp_path):
     ("options", "message"),
     [
         ({"dept": 17}, "no setting 'dept'. Did you mean 'depth'"),
-        ({"depth": 18}, "depth must be 9, 17, 29 or 49"),
-        ({"pooling": "mean"}, "should be 'max', 'kmax' or 'conv'"),
+        ({"model": "vdcnn", "depth": 18}, "depth must be 9, 17, 29 or 49"),
+        ({"model": "vdcnn", "pooling": "mean"}, "should be 'max', 'kmax' or 'conv'"),
         ({"size": "large"}, "size is a setting of charcnn"),
         ({"model": "vdcn"}, "Did you mean 'vdcnn'"),
         ({"model": "charcnn", "length": 122}, "length must be from 123"),
-        ({"channels": "rand"}, "channels is a setting of kimcnn, doccnn, not vdcnn"),
+        ({"channels": "rand"}, "channels is a setting of kimcnn, doccnn, not auto"),
+        ({"depth": 17}, "depth is a setting of vdcnn, not auto. Use --model vdcnn"),
+        ({"recipe": "paper"}, "Use --model vdcnn"),
+        ({"length": 256}, "Name one: --model vdcnn"),
+        ({"budget": "soon"}, "write 90s, 10m or 1h30m"),
+        ({"budget": "0s"}, "budget must be above 0"),
         ({"model": "bow", "encoder": "bytes"}, "encoder is a setting of vdcnn, charcnn, crnn"),
         ({"model": "ngram", "buckets": 2**40}, "buckets must be from 16 to 67,108,864"),
         ({"model": "kimcnn", "dropout": "nan"}, "dropout must be from 0 to 0.99"),

@@ -9,10 +9,11 @@ import pytest
 import safetensors.torch
 
 import textray
-from samples import fields, register_folder
+from samples import fields, register_folder, reviews
 from textray import console
 from textray.corpus import chunks
 from textray.corpus.prepared import Prepared, read_shard
+from textray.inference.config import StoredModel
 from textray.models.kernels import HAS_ONEDNN
 from textray.models.sentences import SkipThought
 from textray.vectors import skipthought
@@ -29,6 +30,7 @@ STORED = Path(__file__).parent / "stored"
         *sorted(f"v3/{each.name}" for each in (STORED / "v3").iterdir()),
         "v4/charcnn",
         "v4/vdcnn",
+        "v5/blend",
     ],
 )
 def test_a_stored_model_gives_the_probabilities_that_it_gave(model):
@@ -86,7 +88,13 @@ def test_a_stored_checkpoint_resumes(cluster, tmp_path):
     def key(data):
         return unfinished.key(parse(TrainJob, {"data": data, **settings}), "resumed")
 
-    settings = {"name": "resumed", "width": 0.03125, "epochs": 2, "epoch_steps": 4}
+    settings = {
+        "model": "vdcnn",
+        "name": "resumed",
+        "width": 0.03125,
+        "epochs": 2,
+        "epoch_steps": 4,
+    }
     assert key("s3://bucket/prepared") == "f11952806aef50ec"
     storage, data = shutil.copytree(STORED / "v1/storage", tmp_path / "s"), STORED / "v2/prepared"
     (storage / "unfinished/key").rename(storage / "unfinished" / key(data))
@@ -150,3 +158,24 @@ def test_a_stored_skip_thought_encoder_opens_whole():
     encoder.load_state_dict(safetensors.torch.load_file(path))
     sentences, _ = encoder.split(vocabulary(fields(["It is red. It is superb."])))
     assert encoder(sentences).unique(dim=0).shape == (2, 4)
+
+
+def test_a_stored_blend_has_its_baseline_and_knows_its_training_rows():
+    model = StoredModel.read(STORED / "v5/blend")
+    assert (model.family, model.baseline.profile.unknown) == ("ngram+kimcnn", 0)
+    _, found = model.seen.look_up(fields([text for text, _ in reviews(200)]))
+    assert found.sum() == 200 - model.baseline.profile.rows
+
+
+def test_a_stored_race_resumes(cluster, tmp_path):
+    from textray.pipelines.train import unfinished
+    from textray.schema import TrainJob, parse
+
+    settings = {"data": STORED / "v2/prepared", "name": "resumed", "budget": 1}
+    storage = shutil.copytree(STORED / "v2/race", tmp_path / "s")
+    key = unfinished.key(parse(TrainJob, settings), "resumed")
+    (storage / "unfinished/key").rename(storage / "unfinished" / key)
+    with console.stderr.capture() as said:
+        run = textray.train(**settings, storage=storage)
+    assert "Finished: bayes" in said.get()
+    assert {"bayes", "ngram"} <= {each.model for each in run.race.leaderboard}

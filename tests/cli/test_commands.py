@@ -78,3 +78,14 @@ def test_the_demo_trains_scores_and_shows_what_to_try(cluster, monkeypatch, capf
     shown = capfd.readouterr().out
     assert "Wrote 1,000 rows" in shown
     assert "predict demo@1" in shown
+
+
+def test_explain_marks_spans_for_a_pipe_a_terminal_and_json(trained):
+    command = "predict", "reviews", "the box is superb on monday 1.1", "--explain"
+    assert "superb]]" in cli(*command).stdout
+    assert (
+        "superb\x1b[27m"
+        in cli(*command, env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"}).stdout
+    )
+    [answer] = json.loads(cli(*command, "--json").stdout)["predictions"]
+    assert any(span["start"] <= 11 and span["end"] >= 17 for span in answer["spans"])

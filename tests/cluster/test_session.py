@@ -48,7 +48,7 @@ def test_a_training_run_contacts_nothing_and_listens_on_loopback(tmp_path, corpu
     assert requests == ["GET http://127.0.0.1:9/control HTTP/1.1"]
     requests.clear()
 
-    options = ["--workers", 2, "--epochs", 1, "--set", "width=0.0625", "--json"]
+    options = ["--workers", 2, "--epochs", 1, "--model=vdcnn", "--set=width=0.0625", "--json"]
     with Watched(tmp_path, environment, "train", corpus / "train.csv", *options) as run:
         run.watch()
         assert run.process.returncode == 0, run.stderr.read_text()
@@ -66,7 +66,13 @@ def test_a_training_run_contacts_nothing_and_listens_on_loopback(tmp_path, corpu
 @pytest.mark.parametrize("with_ray", [True, False])
 def test_ctrl_c_leaves_no_process_and_keeps_the_best_model(tmp_path, corpus, with_ray):
     environment = bare_environment(TEXTRAY_HOME=tmp_path / "home")
-    options = ["--epochs", 9999, "--set", "width=0.0625", *["--workers", 1] * with_ray]
+    options = [
+        "--epochs",
+        9999,
+        "--model=vdcnn",
+        "--set=width=0.0625",
+        *["--workers", 1] * with_ray,
+    ]
     with Watched(tmp_path, environment, "train", corpus / "train.csv", *options) as run:
         run.watch(until=lambda: "Epoch 1:" in run.stderr.read_text())
         os.killpg(run.process.pid, signal.SIGINT)

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from samples import fields
 from textray import TextrayError
-from textray.corpus import partition, rejects, spills
+from textray.corpus import hashes, partition, rejects, spills
 from textray.text.normalise import join
 
 
 def test_the_hash_that_splits_is_fixed_for_good():
-    assert spills.hashes(fields(["A"], ["b  C"])).tolist() == [
+    assert hashes.of(fields(["A"], ["b  C"])).tolist() == [
         [17118649555525116095, 17763202914146278698]
     ]
 
@@ -23,7 +23,7 @@ def test_the_hash_is_that_of_the_words(texts):
     rows = fields(texts, texts[::-1])
     words = (b" ".join(text.encode().split()) for text in join(rows).to_pylist())
     digests = b"".join(hashlib.blake2b(text, digest_size=16).digest() for text in words)
-    assert spills.hashes(rows).tobytes() == digests
+    assert hashes.of(rows).tobytes() == digests
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 50)] * 2), min_size=1, max_size=9), st.integers(1, 200))

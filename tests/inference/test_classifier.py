@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,8 @@ import pytest
 import torch
 
 import textray
-from samples import CUES, GPU, TINY, config, fields, reviews, saved_model, seasoned
+from samples import CUES, GPU, TINY, config, fields, reviews, saved_model, scrambled, seasoned, slim
+from textray.inference import network
 from textray.inference.classifier import Classifier
 from textray.inference.config import StoredModel
 
@@ -56,7 +58,29 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
 
 
 def test_a_served_model_needs_no_library_beyond_its_requirements():
-    absent = ["gensim", "openpyxl", "ray", "rich", "sklearn", "transformers", "typer", "upath"]
+    absent = [
+        "gensim",
+        "openpyxl",
+        "ray",
+        "rich",
+        "scipy",
+        "sklearn",
+        "transformers",
+        "typer",
+        "upath",
+    ]
     hide = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
     script = f"{hide}; import textray.inference.classifier"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_blend_sums_its_members_logits_over_their_temperatures(tmp_path):
+    configs = slim("bayes"), config(**TINY), slim("han")
+    members = [network.store(each, scrambled(each)) for each in configs]
+    logits = [Classifier(member).logits(fields(TEXTS)) for member in members]
+    first, *partners = (
+        replace(m, temperature=t) for m, t in zip(members, (2, 50, 0.5), strict=True)
+    )
+    replace(first, partners=tuple(partners)).write(tmp_path)
+    expected = logits[0] / 2 + logits[1] / 50 + logits[2] * 2
+    np.testing.assert_allclose(textray.load(tmp_path).logits(fields(TEXTS)), expected, atol=1e-5)

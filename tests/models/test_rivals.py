@@ -148,3 +148,15 @@ def test_a_mistyped_label_hardly_moves_ngrams_scales():
 
     clean, typo = scales(CUES, []), scales([*CUES, "godo"], [("superb box", "godo")])
     assert torch.cosine_similarity(clean, typo, dim=0) > 0.99
+
+
+def test_bayes_counts_as_scikit_learn_does_on_even_classes():
+    from sklearn.naive_bayes import MultinomialNB
+
+    model = slim("bayes", labels=("a", "b"), ngrams=1, smoothing=0.5)
+    rows = [("red box", "a"), ("red red item", "a"), ("the box", "b"), ("the monday", "b")]
+    net, batch = network.build(model), examples(rows, model)
+    net.observe([batch])
+    having = net._features(batch.ids).times(torch.eye(len(net.evidence)))
+    expected = MultinomialNB(alpha=0.5).fit(having, batch.labels).feature_log_prob_
+    np.testing.assert_allclose(net.evidence.diff()[:, 0], expected[1] - expected[0], atol=1e-5)

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import textray
-from samples import WORDS, cli, fields, reviews, slim, write_csv
+from samples import CUES, WORDS, cli, fields, reviews, slim, write_csv
 from textray import TextrayError, schema
 from textray.cluster import session
 from textray.corpus.prepared import Prepared
@@ -70,6 +70,11 @@ def test_a_family_trains_loads_in_a_fresh_process_and_scores(family, prepared, t
         alone = pytest.approx(classifier.predict(text)[0].probabilities, abs=1e-4)
         assert there["probabilities"] == alone
         assert in_a_part == alone
+    cues = {word for words in CUES.values() for word in words}
+    strongest = (
+        max(e.spans, key=lambda s: s.weight) for e in classifier.explain(texts[:40]) if e.spans
+    )
+    assert sum(bool(cues & set(span.text.split())) for span in strongest) > 30
     assert classifier.probabilities(fields([""])).sum() == pytest.approx(1)
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import textray
-from samples import TINY, bare_environment, slim
+from samples import TINY_VDCNN, bare_environment, slim
 from servers import Watched, family, kill
 from textray import console
 from textray.cluster import nodes, session
@@ -54,7 +54,7 @@ def test_when_a_large_file_is_scored_by_actors(corpus, monkeypatch, family, core
 
 def test_the_model_and_its_scores_are_those_of_a_run_on_ray(cluster, corpus, tmp_path, request):
     def run(name):
-        trained = textray.train(corpus / "train.csv", name=name, epochs=1, **TINY)
+        trained = textray.train(corpus / "train.csv", name=name, epochs=1, **TINY_VDCNN)
         textray.score(trained.model, corpus / "test.csv", tmp_path / name)
         return weights(trained.model), pq.read_table(tmp_path / name)["confidence"].to_pylist()
 
@@ -69,7 +69,8 @@ def test_the_model_and_its_scores_are_those_of_a_run_on_ray(cluster, corpus, tmp
 @pytest.mark.parametrize("victim", ["worker", "job"])
 def test_a_kill_leaves_no_process_and_loses_no_epoch(corpus, tmp_path, victim):
     environment = bare_environment(TEXTRAY_HOME=tmp_path / "home")
-    command = ["train", corpus / "train.csv", "--epochs", 6, "--set", "width=0.0625", "--json"]
+    command = ["train", corpus / "train.csv", "--epochs", 6, "--model", "vdcnn"]
+    command += ["--set", "width=0.0625", "--json"]
     with Watched(tmp_path, environment, *command) as run:
         run.wait_for(lambda: "Epoch 1:" in run.said(), pause=0.01)
         [worker] = set(family(run.process)) - {run.process}
@@ -87,13 +88,13 @@ def test_a_kill_leaves_no_process_and_loses_no_epoch(corpus, tmp_path, victim):
 def test_a_workers_mistake_is_told_and_retried(without_ray, corpus, monkeypatch):
     monkeypatch.setattr("textray.pipelines.train.pretraining.make", lambda *_: corpus / "absent")
     with pytest.raises(textray.TextrayError, match=r"no retry left: .*No such file.*absent"):
-        textray.train(corpus / "train.csv", name="failing", retries=0, **TINY)
+        textray.train(corpus / "train.csv", name="failing", retries=0, **TINY_VDCNN)
 
 
 @pytest.mark.skipif(not HAS_ONEDNN, reason="int8 needs an x86 CPU")
 def test_a_model_records_what_int8_costs_it(without_ray, corpus, tmp_path):
     textray.prepare(corpus / "train.csv", prepared := tmp_path / "prepared")
-    run = textray.train(prepared, name="rounded", epochs=3, **TINY)
+    run = textray.train(prepared, name="rounded", epochs=3, **TINY_VDCNN)
     recorded = registry.fetch(run.model)[1].int8
     exact, rough = (textray.evaluate(run.model, prepared, precision=p) for p in ("fp32", "int8"))
     assert (recorded.fp32_accuracy, recorded.accuracy) == (exact.accuracy, rough.accuracy)

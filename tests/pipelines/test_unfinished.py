@@ -3,7 +3,7 @@
 import pytest
 
 import textray
-from samples import TINY, reviews, write_csv
+from samples import TINY_VDCNN, reviews, write_csv
 from textray import TextrayError, console
 from textray.pipelines.train import fitting, unfinished
 from textray.schema import TrainJob, parse
@@ -25,7 +25,7 @@ def interrupted(cluster, tmp_path, monkeypatch):
         with monkeypatch.context() as patch, console.stderr.capture() as said:
             patch.setattr(fitting, "fit", stop)
             with pytest.raises(Interrupted) as raised:
-                textray.train(data, storage=tmp_path / "storage", **TINY | options)
+                textray.train(data, storage=tmp_path / "storage", **TINY_VDCNN | options)
         return str(raised.value), said.get()
 
     return train
@@ -65,10 +65,13 @@ def test_a_run_that_the_store_has_lost_goes_on_in_a_new_one(interrupted, corpus)
 
 def test_only_what_decides_the_model_makes_a_command_another(corpus, monkeypatch):
     def key(**options):
-        return unfinished.key(parse(TrainJob, {"data": corpus / "train.csv", **options}), "name")
+        return unfinished.key(
+            parse(TrainJob, {"data": corpus / "train.csv", "model": "vdcnn", **options}), "name"
+        )
 
     monkeypatch.chdir(corpus)
     alike = [{"workers": 3}, {"device": "cpu"}, {"retries": 0}, {"data": "train.csv"}, {"depth": 9}]
+    alike += [{"budget": "1h"}, {"quote_texts": True}]
     assert {key(**options) for options in alike} == {key()}
     others = [{"seed": 1}, {"lr": 0.1}, {"depth": 17}, {"model": "charcnn"}, {"label": "x"}]
     others += [{"from": "old"}, {"test": "test.csv"}, {"length": 64}, {"min_length": 3}, {}]
@@ -79,7 +82,7 @@ def test_a_warm_start_begins_where_its_model_ended_and_meets_the_champion(traine
     """One tiny step, so all that it knows is inherited."""
     settings = {"from_": "reviews", "name": "reviews", "epochs": 1, "epoch_steps": 1, "lr": 1e-9}
     with pytest.raises(TextrayError, match=r"reviews is a vdcnn with width 0\.125, not 0\.5"):
-        textray.train(corpus / "train.csv", width=0.5, **settings)
+        textray.train(corpus / "train.csv", model="vdcnn", width=0.5, **settings)
     again = textray.train(corpus / "train.csv", **settings)
     assert again.validation.accuracy > 0.9
     assert (again.champion, again.rival.model) == (False, trained.model)

@@ -4,10 +4,10 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from samples import TINY, reviews, saved_model, write_csv
+from samples import TINY_VDCNN, reviews, saved_model, write_csv
 from servers import can_mount
 
-SLIM = [f"--set={key}={value}" for key, value in TINY.items()]
+SLIM = [f"--set={key}={value}" for key, value in TINY_VDCNN.items()]
 
 
 def refusal(command):

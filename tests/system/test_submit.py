@@ -6,7 +6,7 @@ import pytest
 import requests
 
 import textray
-from samples import TINY
+from samples import TINY_VDCNN
 from servers import until
 
 
@@ -25,7 +25,7 @@ def test_submitted_jobs_take_a_bucket_from_csv_to_scores(nodes, tracking, bucket
 
     prepared = run(command="prepare", data=f"{bucket}in", out=f"{bucket}corpus")
     assert succeeded(prepared)["splits"]["test"] == 101
-    recipe = {"name": "remote", "epochs": 4, "storage": f"{bucket}work", "set": TINY}
+    recipe = {"name": "remote", "epochs": 4, "storage": f"{bucket}work", "set": TINY_VDCNN}
     trained = run(command="train", data=f"{bucket}corpus", **recipe)
     assert "Training on 2 workers with 1 CPU each" in trained.stderr  # and so on two nodes
     assert succeeded(trained)["test"]["accuracy"] > 0.9
@@ -43,7 +43,7 @@ def test_submitted_jobs_take_a_bucket_from_csv_to_scores(nodes, tracking, bucket
 
     uploads = nodes.folder / "ray/session_latest/runtime_resources/py_modules_files"
     assert {path.name for path in uploads.glob("*/*")} == {"textray"}
-    assert {path.suffix for path in uploads.glob("*/textray/**/*.*")} == {".py", ".pyc"}
+    assert {path.suffix for path in uploads.glob("*/textray/**/*.*")} == {".py", ".pyc", ".jinja"}
     files = [*nodes.private.rglob("*"), *nodes.folder.glob("ray/session_latest/logs/job-*")]
     files += [*tracking.folder.iterdir(), *bucket.rglob("*"), *tracking.artifacts.rglob("*")]
     written = [file.read_bytes() for file in files if file.is_file()]
@@ -88,7 +88,7 @@ def test_submit_exits_with_the_jobs_status(nodes, bucket, tmp_path):
 
 def test_a_job_is_listed_read_and_stopped(nodes, corpus, tmp_path):
     job = {"command": "train", "data": str(corpus / "train.csv"), "epochs": 9999, "workers": 1}
-    started = nodes.submit(tmp_path, "--no-wait", storage="work", set=TINY, **job)
+    started = nodes.submit(tmp_path, "--no-wait", storage="work", set=TINY_VDCNN, **job)
     assert started.returncode == 0, started.stderr
     job_id = started.stdout.strip()
 

@@ -18,7 +18,16 @@ WORKER = "ray::RayTrainWorker"
 @pytest.fixture(scope="module")
 def command(tmp_path_factory):
     data = write_csv(tmp_path_factory.mktemp("data") / "killed.csv", reviews(3000))
-    return ["train", data, "--epochs", EPOCHS, "--set", f"width={TINY['width']}", "--json"]
+    return [
+        "train",
+        data,
+        "--model=vdcnn",
+        "--epochs",
+        EPOCHS,
+        "--set",
+        f"width={TINY['width']}",
+        "--json",
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +96,17 @@ def test_a_killed_run_ends_with_the_unbroken_runs_weights(
 def test_a_run_resumes_with_another_worker_count_on_the_files_that_it_had(nodes, tmp_path):
     (data := tmp_path / "data").mkdir()
     write_csv(data / "monday.csv", reviews(3000))
-    command = ["train", data, "--name", "grown", "--epochs", EPOCHS, "--storage", tmp_path]
+    command = [
+        "train",
+        data,
+        "--model=vdcnn",
+        "--name",
+        "grown",
+        "--epochs",
+        EPOCHS,
+        "--storage",
+        tmp_path,
+    ]
     command += ["--set", f"width={TINY['width']}", "--json"]
     with nodes.on_head(tmp_path, *command, "--workers", 2) as run:
         run.wait_for(lambda: "Epoch 1:" in run.said())

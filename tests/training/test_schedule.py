@@ -40,3 +40,10 @@ def test_class_weights():
     assert weights({"no": 3, "5.0": 2}) == [3, 2]
     with pytest.raises(TextrayError, match="no class is 'Noo'"):
         weights({"Noo": 3})
+
+
+def test_the_rate_follows_the_clock_only_once_that_is_ahead():
+    schedule = Schedule.of(Recipe(epochs=10, epoch_steps=100), 1000, Pace())
+    assert schedule.rate(300, spent=0.3) == schedule.rate(300)
+    assert schedule.rate(300, spent=0.81) == pytest.approx(schedule.rate(800), rel=0.01)
+    assert schedule.rate(300, spent=7) == schedule.rate(999) > 0

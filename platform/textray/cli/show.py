@@ -77,7 +77,7 @@ def drift(found: Drift) -> None:
     rows = [(name, *(f"{share:.1%}" for share in values)) for name, values in shares.items()]
     table([" ", ">scored now", ">in training"][: 1 + len(sides)], rows)
     if found.departures:
-        line(f"Unlike training, these rows have {' and '.join(found.departures)}.")
+        line(f"Unlike training, these rows have: {', '.join(found.departures)}.")
         line("Check --text, and that the model suits their language and subject.")
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textray import places
-from textray.corpus import seen, spills
+from textray.corpus import hashes, seen
 from textray.corpus.files import File
 from textray.corpus.formats.parquet import Parquet
 from textray.corpus.origin import Origin
@@ -121,7 +121,7 @@ class Prepared:
     def seen(self) -> Seen:
         places = np.empty(0, np.uint64)
         for path in self.shards("train"):  # which are in order of place
-            places = np.union1d(places, spills.hashes(read_shard(path)["fields"])[:, 0])
+            places = np.union1d(places, hashes.of(read_shard(path)["fields"])[:, 0])
             if len(places) > seen.MOST:
                 break
         return Seen.of(places)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from textray.corpus import spills
+from textray.corpus import hashes
 
 MOST = 2**20
 
@@ -16,7 +16,7 @@ class Seen:
     """All that have a place up to `ceiling`. Of a large corpus that is an even sample."""
 
     places: np.ndarray  # sorted
-    ceiling: int = spills.HASHES - 1
+    ceiling: int = hashes.HASHES - 1
 
     @classmethod
     def of(cls, places: np.ndarray, ceiling: int = ceiling) -> Self:
@@ -28,6 +28,6 @@ class Seen:
 
     def look_up(self, fields: pa.LargeListArray) -> tuple[np.ndarray, np.ndarray]:
         """Of each text: whether that can be told, and whether it was trained on."""
-        places = spills.hashes(fields)[:, 0]
+        places = hashes.of(fields)[:, 0]
         nearest = self.places.take(self.places.searchsorted(places), mode="clip")
         return places <= self.ceiling, nearest == places

@@ -4,53 +4,29 @@ A range of hashes, gathered from every spill, then holds all copies of its texts
 sample of the whole corpus however the input was sorted. Memory is one chunk or one range.
 """
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from textray.corpus import hashes
 from textray.corpus.chunks import Chunk
+from textray.corpus.hashes import HASHES
 from textray.places import Place
 from textray.stored import atomically
-from textray.text import alphabets
-from textray.text.normalise import join
-from textray.text.ragged import Ragged
 
-HASHES = 2**64
 VALIDATION_BELOW = HASHES // 10
 KEYS = ["place", "lot", "label"]
 STORED = ["source", "row", "fields", "label"]
 SPILLED = [*STORED, "place", "lot"]
-TO_SPACES = bytes.maketrans(b"\t\n\v\f\r", b"     ")
-
-
-def hashes(fields: pa.LargeListArray) -> np.ndarray:
-    """Two 64-bit hashes of each text, blind to case and spacing: its `place` and its `lot`.
-
-    Stored models rely on the lot to know their validation rows, so this may never change.
-    """
-    texts = _single_spaced(alphabets.codes(join(fields), "byte"))
-    digests = (hashlib.blake2b(text, digest_size=16).digest() for text in texts)
-    return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
-
-
-def _single_spaced(texts: Ragged) -> Iterator[bytes]:
-    """`b" ".join(text.split())` of each trimmed text, in a quarter of the time."""
-    values = np.frombuffer(texts.values.tobytes().translate(TO_SPACES), np.uint8)
-    is_space = values == ord(" ")
-    extra = np.flatnonzero(is_space[:-1] & is_space[1:])
-    spaced, offsets = np.delete(values, extra).tobytes(), texts.offsets
-    return (spaced[a:b] for a, b in pairwise((offsets - extra.searchsorted(offsets)).tolist()))
 
 
 def hashed(records: pa.RecordBatch) -> pa.RecordBatch:
-    place, lot = hashes(records["fields"]).T
+    place, lot = hashes.of(records["fields"]).T
     return records.append_column("place", pa.array(place)).append_column("lot", pa.array(lot))
 
 

@@ -74,6 +74,7 @@ def _begin(
         finished = ", ".join(record.finished) or "none"
         say(f"Resuming race {record.run_id}. Finished: {finished}. --fresh starts anew.")
     else:
+        course.weights_of(found.job, whole)  # or refuse them
         rows = course.rows_within(whole, budget)
         record = RaceRecord(run.id, run.id, found.files, whole.manifest.fingerprint, None, rows)
     if not slot.record or slot.record.run_id != run.id:

@@ -43,6 +43,11 @@ def rows_within(whole: Prepared, budget: float) -> int:
     return _facts(whole, gpu=False).rows_within(budget)
 
 
+def weights_of(job: TrainJob, corpus: Prepared) -> np.ndarray:
+    labels = corpus.manifest.labels
+    return class_weights(job.training, [*labels], np.array([*labels.values()]))
+
+
 def hold(
     found: Inputs,
     whole: Prepared,
@@ -54,7 +59,6 @@ def hold(
     """The result, and the job of the winner or of a winning blend's first member."""
     assert slot.record
     job, labels, out = found.job, whole.manifest.labels, slot.checkpoint(slot.record)
-    weights = class_weights(job.training, [*labels], np.array([*labels.values()]))
     alone, corpus = (
         replace(job.hardware, workers=None),
         whole.part(slot.record.rows, folder / "sample"),
@@ -85,7 +89,7 @@ def hold(
         family, reason = next(iter(record.dropped.items()))
         raise TextrayError(f"The race gave no model. As for {family}, {reason}.")
     answers = {family: heat.read_answers(out / family) for family in sorted(record.finished)}
-    board = verdict.standings(answers, truth, weights, blending=not sample)
+    board = verdict.standings(answers, truth, weights_of(job, whole), blending=not sample)
     winner = next(entry for entry in entries if entry.family == next(iter(board[0].temperatures)))
     result = Race(budget, board, record.dropped | unsuited, len(truth), facts.folds, sample)
     return result, winner.job(job)

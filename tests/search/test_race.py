@@ -1,0 +1,95 @@
+"""Who runs in a race, and who wins it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from textray import schema
+from textray.jobs import TrainJob
+from textray.models import FAMILIES
+from textray.search import lineup
+from textray.search.lineup import Facts
+from textray.search.verdict import Answers, standings
+from textray.text import words
+
+SMALL = Facts(rows=4500, validation_rows=500, length=200, has_words=True, gpu=False)
+LABELS = np.random.default_rng(0).integers(0, 3, 4000)
+
+
+def entered(facts, all_rows=None, **options):
+    job = schema.parse(TrainJob, {"data": "a.csv", **options})
+    entries, reasons = lineup.for_corpus(job, facts, all_rows or facts.rows)
+    assert sorted([*(entry.family for entry in entries), *reasons]) == sorted(FAMILIES)
+    return {entry.family: entry.job(job) for entry in entries}
+
+
+def answers(skill, speed, seed):
+    noise = np.random.default_rng(seed).normal(size=(len(LABELS), 3))
+    return Answers(skill * np.eye(3)[LABELS] + noise, speed)
+
+
+def judged(weights=(1, 1, 1), blending=True, **field):
+    return standings(field, LABELS, np.array(weights, float), blending)
+
+
+def test_the_corpus_and_the_hardware_choose_the_entries_and_the_cheapest_is_first():
+    assert list(entered(SMALL)) == ["bayes", "ngram", "kimcnn", "han"]
+    assert list(entered(replace(SMALL, has_words=False))) == ["bayes", "ngram", "vdcnn", "crnn"]
+    assert entered(SMALL, 10**6)["vdcnn"].shape.width == 0.25
+    assert entered(replace(SMALL, gpu=True), 10**6)["vdcnn"].shape.width == 1
+
+
+def test_no_entry_needs_a_download_and_a_rate_reaches_only_networks():
+    jobs = entered(replace(SMALL, gpu=True), 10**6, lr=1e-4, epochs=3)
+    assert not any(job.shape.lexicon and job.shape.lexicon.source for job in jobs.values())
+    assert (jobs["ngram"].training.lr, jobs["han"].training.lr) == (None, 1e-4)
+    assert {job.training.epochs for job in jobs.values()} == {3}
+
+
+@pytest.mark.parametrize(("rows", "folds"), [(5, 0), (600, 5), (9000, 2), (17_000, 1), (18_000, 0)])
+def test_a_small_corpus_gets_folds(rows, folds):
+    assert replace(SMALL, rows=rows, validation_rows=rows // 9).folds == folds
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("it is superb", True),
+        ("这部电影非常好看我很喜欢它的故事和演员的表演", True),
+        ("ภาพยนตร์เรื่องนี้สนุกมากและนักแสดงเก่ง", False),
+    ],
+)
+def test_which_scripts_have_words(text, found):
+    assert words.are_found(pa.array([text], pa.large_string())) == found
+
+
+def test_of_two_that_tie_the_faster_wins():
+    slow = answers(2, speed=10, seed=1)
+    fast = Answers(slow.logits + np.random.default_rng(2).normal(0, 0.05, slow.logits.shape), 1000)
+    for field in (
+        {"a": slow, "b": fast},
+        {"a": replace(slow, logits=fast.logits), "b": replace(fast, logits=slow.logits)},
+    ):
+        winner, other = judged(**field)
+        assert (winner.model, other.ties) == ("b", True)
+        assert winner.accuracy != other.accuracy
+
+
+def test_a_clear_lead_beats_speed():
+    winner, other = judged(blending=False, slow=answers(2, 10, 1), fast=answers(1.7, 1000, 2))
+    assert (winner.model, other.ties) == ("slow", False)
+
+
+def test_models_that_err_apart_are_blended_and_a_useless_one_is_not():
+    winner, *others = judged(a=answers(2, 100, 1), b=answers(1.6, 100, 2), c=answers(0, 100, 3))
+    assert (winner.model, winner.rows_per_second) == ("a+b", 50)
+    assert [each.model for each in others] == ["a", "b", "c"]
+
+
+def test_class_weights_choose_the_model_that_heeds_them():
+    plain = answers(1.5, 100, 1)
+    field = {"plain": plain, "leaning": replace(plain, logits=plain.logits + np.array([0, 0, 1.5]))}
+    assert judged(blending=False, **field)[0].model == "plain"
+    assert judged((1, 1, 10), blending=False, **field)[0].model == "leaning"

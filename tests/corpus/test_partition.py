@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from samples import fields
 from textray import TextrayError
-from textray.corpus import hashes, partition, rejects, spills
+from textray.corpus import hashes, partition, rejects
 from textray.text.normalise import join
 
 

@@ -86,7 +86,7 @@ def test_mixed_precision_trains_and_scores(model, device):
     learner = Learner(
         model.family,
         net,
-        Schedule.of(Recipe(epochs=12, batch_size=16), 16, pace),
+        Schedule.of(Recipe(epochs=40, batch_size=16), 16, pace),
         np.ones(3),
         torch.bfloat16,
     )
@@ -96,7 +96,7 @@ def test_mixed_precision_trains_and_scores(model, device):
         return -np.log(exact.probabilities(batch.ids)[np.arange(16), batch.labels]).mean()
 
     before = loss()
-    for step in range(12):
+    for step in range(40):
         learner.step(batch, step)
     assert loss() < before
     assert np.median(abs(rough.probabilities(batch.ids) - exact.probabilities(batch.ids))) < 0.02

@@ -92,7 +92,7 @@ def test_a_workers_mistake_is_told_and_retried(without_ray, corpus, monkeypatch)
 
 
 @pytest.mark.skipif(not HAS_ONEDNN, reason="int8 needs an x86 CPU")
-def test_a_model_records_what_int8_costs_it(without_ray, corpus, tmp_path):
+def test_a_model_records_what_int8_costs_it(without_ray, corpus, tmp_path, monkeypatch):
     textray.prepare(corpus / "train.csv", prepared := tmp_path / "prepared")
     run = textray.train(prepared, name="rounded", epochs=3, **TINY_VDCNN)
     recorded = registry.fetch(run.model)[1].int8
@@ -106,4 +106,7 @@ def test_a_model_records_what_int8_costs_it(without_ray, corpus, tmp_path):
     assert f"Validation accuracy in int8: {rough.accuracy:.2%}" in said.get()
     with pytest.raises(textray.TextrayError, match="int8 runs on CPUs"):
         textray.score(run.model, prepared, out, precision="int8", device="gpu", overwrite=True)
+    monkeypatch.setattr("platform.machine", lambda: "arm64")
+    with pytest.raises(textray.TextrayError, match="only on x86"):
+        textray.score(run.model, prepared, out, precision="int8", overwrite=True)
     assert (out / "_SUCCESS").exists()

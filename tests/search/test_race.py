@@ -67,7 +67,7 @@ def test_which_scripts_have_words(text, found):
 
 def test_of_two_that_tie_the_faster_wins():
     slow = answers(2, speed=10, seed=1)
-    fast = Answers(slow.logits + np.random.default_rng(2).normal(0, 0.05, slow.logits.shape), 1000)
+    fast = Answers(slow.logits + np.random.default_rng(2).normal(0, 0.08, slow.logits.shape), 1000)
     for field in (
         {"a": slow, "b": fast},
         {"a": replace(slow, logits=fast.logits), "b": replace(fast, logits=slow.logits)},

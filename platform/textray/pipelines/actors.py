@@ -4,6 +4,7 @@ Without Ray, this process does their work.
 """
 
 import math
+import platform
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -53,6 +54,10 @@ class Pool:
     def fit(cls, hardware: Hardware, precision: Precision = "fp32") -> Self:
         if precision == "int8":
             require(hardware.device != "gpu", "int8 runs on CPUs. On a GPU, use --precision bf16.")
+            require(
+                platform.machine() == "x86_64" or not nodes.is_embedded(),
+                "int8 runs only on x86 CPUs. Leave --precision out.",
+            )
             hardware = replace(hardware, device="cpu")
         return cls(resources.budget(hardware, CPUS_PER_ACTOR), hardware, precision)
 

@@ -11,7 +11,7 @@ from textray.training.schedule import Schedule
 CHARACTERS_A_SECOND, LEAST_SAMPLE = 200_000, 50_000_000  # that a race takes, for its budget
 FEW_VALIDATION_ROWS, HELD_OUT_ROWS = 2000, 4000  # below the first, folds make up the second
 MANY_ROWS = 100_000  # from which a character network may win
-LONG_TEXT = 400  # characters
+SCORING = 0.4  # the time to score a row, as a share of that to learn from it
 GPU_SPEED_UP = 20  # a guess, which decides only what is started
 
 
@@ -48,9 +48,16 @@ class Entry:
 
     def seconds(self, asked: TrainJob, facts: Facts) -> float:
         """Roughly, for its model and its folds."""
-        job, (row, character) = self.job(asked), self.microseconds
+        job = self.job(asked)
         schedule = Schedule.of(job.training, facts.rows, job.shape.pace)
         rows = schedule.steps * schedule.batch_size * (1 + facts.folds * (1 - 1 / FOLDS))
+        return self._seconds_for(rows, facts)
+
+    def seconds_to_score(self, rows: int, facts: Facts) -> float:
+        return SCORING * self._seconds_for(rows, facts)
+
+    def _seconds_for(self, rows: float, facts: Facts) -> float:
+        row, character = self.microseconds
         speed_up = GPU_SPEED_UP if facts.gpu and self.is_network else 1
         return rows * (row + character * facts.length) / 1e6 / speed_up
 

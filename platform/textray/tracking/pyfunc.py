@@ -17,6 +17,8 @@ from textray.inference.config import ModelConfig, StoredModel
 
 DATA_PATH = "data/textray"
 REQUIREMENTS = ("torch", "numpy", "pandas", "pyarrow", "safetensors")
+# With pandas' usual types a null is NaN, and a server would answer with what is not JSON.
+NULLABLE = {"prediction": "string", "confidence": "Float32", "error": "string"}
 
 
 def save(model: StoredModel, path: Path) -> None:
@@ -55,7 +57,8 @@ class _Model:
         columns = [pa.array(frame[name].tolist(), pa.string(), from_pandas=True) for name in names]
         if self.classifier.config.origin.amazon:
             columns = [blanked for blanked, _ in map(amazon.blank_star_titles, names, columns)]
-        return self.classifier.label_columns(columns).to_pandas().set_index(frame.index)
+        answers = self.classifier.label_columns(columns).to_pandas()
+        return answers.astype(NULLABLE).set_index(frame.index)
 
 
 def _input_columns(config: ModelConfig) -> tuple[str, ...]:

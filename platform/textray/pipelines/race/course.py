@@ -70,6 +70,8 @@ def hold(
     truth = pc.index_in(heat.held_out(corpora)["label"], pa.array(labels)).to_numpy()
 
     sample = None if corpus is whole else facts.rows
+    test_rows = corpus.manifest.splits.get("test", 0)  # a sample has none
+    testing = sum(entry.seconds_to_score(test_rows, facts) for entry in entries)
     say(
         f"Racing {', '.join(entry.family for entry in entries)}"
         + f" on a sample of {facts.rows:,} rows" * bool(sample)
@@ -79,7 +81,7 @@ def hold(
     visibility.check(found.shared(slot.storage, folder))  # again, as these may be other nodes
     with bar("Racing", len(entries)) as progress:
         template = Heat(replace(found, pool=[], test=[], files=[]), corpora, each, folder, out)
-        clock = Clock(began, max(left_to_train(budget), 1))
+        clock = Clock(began, max(left_to_train(budget, testing / at_once), 1))
         director = Director(entries, facts, template, truth, slot, clock, progress)
         trials.run(director, each, at_once, job.hardware.wait_minutes)
 

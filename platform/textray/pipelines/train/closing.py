@@ -44,8 +44,9 @@ class Training:
     seconds: float = 0
 
 
-def left_to_train(budget: float) -> float:
-    return budget * (1 - SHARE) - LEAST_SECONDS
+def left_to_train(budget: float, testing: float = 0) -> float:
+    """`testing` is the seconds that the test set may take."""
+    return budget - LEAST_SECONDS - min(max(testing, SHARE * budget), budget / 3)
 
 
 @dataclass(frozen=True)

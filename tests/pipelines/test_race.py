@@ -113,6 +113,13 @@ def test_a_budget_that_is_spent_at_once_still_gives_a_model(cluster, tmp_path):
     assert "0:00:00 was left" in run.race.skipped["han"]
 
 
+def test_an_entry_that_is_cut_short_says_so(linear, corpus, monkeypatch):
+    monkeypatch.setattr(director, "LEAST_SECONDS", 1)
+    with console.stderr.capture() as said:
+        textray.train(corpus / "test.csv", name="short", budget="1s", epochs=10**6)
+    assert said.get().count("The budget had room for 0% of its steps") == 2
+
+
 def test_tune_does_not_take_auto(corpus):
     with pytest.raises(TextrayError, match="auto is a search itself"):
         textray.tune(corpus, model="auto")

@@ -46,10 +46,13 @@ class Entry:
         recipe = asked.training if self.is_network else replace(asked.training, lr=None)
         return replace(asked, model=self.family, shape=shape, training=recipe)
 
+    def schedule(self, asked: TrainJob, facts: Facts) -> Schedule:
+        job = self.job(asked)
+        return Schedule.of(job.training, facts.rows, job.shape.pace)
+
     def seconds(self, asked: TrainJob, facts: Facts) -> float:
         """Roughly, for its model and its folds."""
-        job = self.job(asked)
-        schedule = Schedule.of(job.training, facts.rows, job.shape.pace)
+        schedule = self.schedule(asked, facts)
         rows = schedule.steps * schedule.batch_size * (1 + facts.folds * (1 - 1 / FOLDS))
         return self._seconds_for(rows, facts)
 

@@ -59,10 +59,8 @@ def hold(
     """The result, and the job of the winner or of a winning blend's first member."""
     assert slot.record
     job, labels, out = found.job, whole.manifest.labels, slot.checkpoint(slot.record)
-    alone, corpus = (
-        replace(job.hardware, workers=None),
-        whole.part(slot.record.rows, folder / "sample"),
-    )
+    corpus = whole.part(slot.record.rows, folder / "sample")
+    alone = replace(job.hardware, workers=None)  # `workers` is the entries at a time
     facts = _facts(corpus, gpu=resources.budget(alone).device == "gpu")
     entries, unsuited = lineup.for_corpus(job, facts, whole.manifest.splits["train"])
     each, at_once = resources.for_trials(alone, len(entries), job.hardware.workers)
@@ -92,7 +90,7 @@ def hold(
         raise TextrayError(f"The race gave no model. As for {family}, {reason}.")
     answers = {family: heat.read_answers(out / family) for family in sorted(record.finished)}
     board = verdict.standings(answers, truth, weights_of(job, whole), blending=not sample)
-    winner = next(entry for entry in entries if entry.family == next(iter(board[0].temperatures)))
+    [winner] = (entry for entry in entries if entry.family == board[0].model.split("+")[0])
     result = Race(budget, board, record.dropped | unsuited, len(truth), facts.folds, sample)
     return result, winner.job(job)
 

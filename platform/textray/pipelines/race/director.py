@@ -40,7 +40,7 @@ class Director:
         done = {*self.record.finished, *self.record.dropped}
         self.waiting = [i for i, entry in enumerate(self.entries) if entry.family not in done]
         self.running: dict[int, tuple[Run, float]] = {}
-        self.deaths = Counter[int]()
+        self.deaths, self.steps = Counter[int](), Counter[int]()
 
     @property
     def record(self) -> RaceRecord:
@@ -62,19 +62,20 @@ class Director:
 
     def on_event(self, number: int, event: Event) -> None:
         watcher.log(self.running[number][0], event)
+        self.steps[number] = event.step
 
     def after_leg(self, number: int) -> bool:
-        (run, began), family = self.running.pop(number), self.entries[number].family
-        answers = heat.read_answers(self.template.out / family)
+        (run, began), entry = self.running.pop(number), self.entries[number]
+        answers = heat.read_answers(self.template.out / entry.family)
         accuracy = float(np.mean(answers.logits.argmax(axis=1) == self.labels))
-        run.log(
-            {"held_out_accuracy": accuracy, "scored_rows_per_second": answers.rows_per_second}, 0
-        )
+        speed, took = answers.rows_per_second, duration(time.time() - began)
+        run.log({"held_out_accuracy": accuracy, "scored_rows_per_second": speed}, 0)
         run.end("FINISHED")
-        self._save(finished=[*self.record.finished, family])
-        say(
-            f"{family}: {accuracy:.1%} of the held-out rows, after {duration(time.time() - began)}."
-        )
+        self._save(finished=[*self.record.finished, entry.family])
+
+        done = self.steps[number] / entry.schedule(self.template.inputs.job, self.facts).steps
+        short = f" The budget had room for {done:.0%} of its steps." * (done < 0.99)
+        say(f"{entry.family}: {accuracy:.1%} of the held-out rows, after {took}.{short}")
         return False
 
     def on_failure(self, number: int, reason: str) -> None:

@@ -18,6 +18,7 @@ from textray.inference import devices
 from textray.inference.classifier import Classifier
 from textray.inference.config import ModelConfig, StoredModel
 from textray.pipelines.train import encoding, fitting, opening, pretraining
+from textray.pipelines.train.fitting import Shards
 from textray.pipelines.train.inputs import Inputs
 from textray.places import Place
 from textray.search.verdict import Answers
@@ -25,7 +26,7 @@ from textray.stored import write_file
 from textray.training import checkpoint
 from textray.training.batches import first_rows
 from textray.training.checkpoint import Progress
-from textray.training.loop import Event, Trained
+from textray.training.loop import Event, Task, Trained
 from textray.training.schedule import Schedule
 
 ANSWERS = "answers.safetensors"
@@ -51,7 +52,10 @@ class Heat:
 
         logits = []
         for number, each in enumerate(self.corpora):
-            model = self._fit(config, vectors, number, (lambda _: None) if number else report)
+            task = replace(
+                self._task(config, each), pretrained=vectors, seconds=self._share(number)
+            )
+            model = self._fit(task, (lambda _: None) if number else report)
             classifier, texts = Classifier(model, self.budget.device), held_out([each])["fields"]
             logits.append(classifier.logits(texts))
             if not number:
@@ -60,35 +64,26 @@ class Heat:
         arrays = {"logits": answers, "rows_per_second": np.array(_speed(classifier, corpus))}
         write_file(self.out / ANSWERS, safetensors.numpy.save(arrays))
 
-    def _fit(
-        self,
-        config: ModelConfig,
-        vectors: Place | None,
-        number: int,
-        report: Callable[[Event], None],
-    ) -> StoredModel:
-        """It keeps its last weights, as choosing an epoch on held-out rows would flatter it."""
-        job, corpus, folder = self.inputs.job, self.corpora[number], self.scratch / str(number)
-        places.remove_folder(folder)
-        shards = fitting.quantize(corpus, config.encoder, folder)
-        schedule = Schedule.of(job.training, corpus.manifest.splits["train"], job.shape.pace)
-        schedule = replace(
-            schedule, epochs=1, epoch_steps=schedule.steps, validate_every=schedule.steps
-        )
-        token = IdShard.write(
-            folder / "token", next(first_rows(shards.train, 8)), len(config.labels)
-        )
-        task = fitting.task(
-            self.inputs, config, schedule, replace(shards, validation=[token]), folder
-        )
-        task = replace(task, pretrained=vectors, seconds=self._share(number))
-        legs.train(
-            task, self.budget, folder, 0, lambda e: report(e) if isinstance(e, Trained) else None
-        )
-        require(Progress.read(folder).best, "Its training diverged.")
-        model = checkpoint.best_model(folder, config)
-        places.remove_folder(folder)
+    def _fit(self, task: Task, report: Callable[[Event], None]) -> StoredModel:
+        def relay(event: Event) -> None:
+            if isinstance(event, Trained):
+                report(event)
+
+        legs.train(task, self.budget, self.scratch, 0, relay)
+        require(Progress.read(task.checkpoint).best, "Its training diverged.")
+        model = checkpoint.best_model(task.checkpoint, task.config)
+        places.remove_folder(task.checkpoint)
         return model
+
+    def _task(self, config: ModelConfig, corpus: Prepared) -> Task:
+        """It validates once, on a few rows: to pick an epoch on the held-out ones would flatter."""
+        job, folder = self.inputs.job, self.scratch / "fit"
+        places.remove_folder(folder)  # a process that died may have left a checkpoint
+        shards = fitting.quantize(corpus, config.encoder, folder)
+        few = IdShard.write(folder / "few", next(first_rows(shards.train, 8)), len(config.labels))
+        usual = Schedule.of(job.training, corpus.manifest.splits["train"], job.shape.pace)
+        schedule = replace(usual, epochs=1, epoch_steps=usual.steps, validate_every=usual.steps)
+        return fitting.task(self.inputs, config, schedule, Shards(shards.train, [few]), folder)
 
     def _share(self, number: int) -> float:
         """The seconds that a fit gets, of those that are left."""

@@ -12,7 +12,7 @@ import sys
 import time
 from dataclasses import dataclass, replace
 
-from textray.cli import show
+from textray.cli import terminal
 from textray.console import duration
 from textray.search import halving, leaderboard, proposals
 from textray.search.trials import Trial, leader, within_noise
@@ -87,7 +87,7 @@ def replay(order: list[Trial]) -> tuple[float, Trial]:
 def main() -> None:
     full, stopping = run(*sys.argv[1:], "--set", "grace=1"), run(*sys.argv[1:])
     for title, search in ("With no trial stopped", full), ("With stopping", stopping):
-        show.table(*leaderboard.table(search.trials, show.stdout.width))
+        terminal.table(*leaderboard.table(search.trials, terminal.stdout.width))
         print(
             f"{title}: {search.steps:,} steps in {duration(search.seconds)}, of which start-up "
             f"{search.start_up:.0f} s ({search.start_up / search.seconds:.1%}). "

@@ -22,11 +22,11 @@ def fit_until(task, last_step):
     """The labels and ids of each batch that was learned from. It crashes after `last_step`."""
     step, seen = Learner.step, {}
 
-    def watched(learner, batch, number):
+    def watched(learner, batch, number, *lr):
         if number == last_step:
             raise Crash
         seen[number] = batch.labels.tobytes(), batch.ids.values.tobytes()
-        return step(learner, batch, number)
+        return step(learner, batch, number, *lr)
 
     Learner.step = watched
     try:

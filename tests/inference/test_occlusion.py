@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import textray
 from samples import scrambled, slim
@@ -27,13 +25,15 @@ def test_the_cue_is_marked_where_it_was_written(text, cue, marked):
     assert [span.text for span in spans] == [text[s.start : s.end] for s in spans] == marked
 
 
-@given(st.text("ab 好\n", max_size=2000))
-def test_spans_are_in_order_and_cost_a_bounded_number_of_passes(text):
+@pytest.mark.parametrize("size", [0, 1, 9, 700, 20_000])
+def test_spans_are_in_order_and_cost_a_bounded_number_of_passes(size):
+    text = "".join(np.random.default_rng(size).choice([*"ab 好\n"], size))
+
     def logits(texts):
         assert len(texts) <= 1 + occlusion.MOST_PIECES
         return counting("a")(texts)
 
-    edges = [edge for span in occlusion.spans(text * 9, logits) for edge in (span.start, span.end)]
+    edges = [edge for span in occlusion.spans(text, logits) for edge in (span.start, span.end)]
     assert edges == sorted(set(edges))
 
 

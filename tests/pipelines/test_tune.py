@@ -15,7 +15,8 @@ import textray
 from samples import TINY, config, reviews, saved_model, write_csv
 from servers import until
 from textray import TextrayError, console, places, schema
-from textray.cli import show
+from textray.cli import terminal
+from textray.cli import trained as printing
 from textray.cluster import nodes
 from textray.pipelines import evaluate, prepare
 from textray.pipelines.train import fitting
@@ -121,8 +122,8 @@ def test_the_leaderboard_breaks_no_figure_and_names_the_next_step(
     searched, capsys, monkeypatch, width
 ):
     result, *_ = searched
-    monkeypatch.setattr(show, "stdout", Console(width=width))
-    show.tuning(result)
+    monkeypatch.setattr(terminal, "stdout", Console(width=width))
+    printing.tuning(result)
     shown = capsys.readouterr().out
     for trial in result.trials:
         figures = rf"{trial.standing} +{trial.validation_accuracy:.1%} ±[\d.]+ +\d+k"

@@ -105,3 +105,12 @@ def test_a_job_is_listed_read_and_stopped(nodes, corpus, tmp_path):
     assert "The same command resumes this run." in followed.stdout
     until(lambda: not nodes.processes("ray::RayTrainWorker"), seconds=30)
     assert "has no job '../x'" in jobs("logs", "../x").stderr
+
+
+def test_a_submitted_race_runs_on_the_nodes_with_its_folds_in_a_bucket(
+    nodes, corpus, bucket, tmp_path
+):
+    job = {"data": str(corpus / "test.csv"), "name": "far", "epochs": 1, "storage": f"{bucket}work"}
+    race = succeeded(nodes.submit(tmp_path, "--json", command="train", **job))["race"]
+    assert {"bayes", "ngram", "kimcnn", "han"} <= {each["model"] for each in race["leaderboard"]}
+    assert bucket.fs.find(f"{bucket}work") == []

@@ -6,7 +6,8 @@ import shlex
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from textray.cli.terminal import MOST_ROWS, line, stdout, table
+from textray.cli import terminal
+from textray.cli.terminal import MOST_ROWS, line, table
 from textray.console import counted, duration
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def tuning(search: Tuning) -> None:
     from textray.search.trials import within_noise
 
     best, *others = search.trials
-    table(*leaderboard.table(search.trials, stdout.width))
+    table(*leaderboard.table(search.trials, terminal.stdout.width))
     line(f"Accuracy is on {search.validation.rows:,} validation rows, with its 95% interval.")
     for trial in filter(lambda trial: trial.reason, others[:MOST_ROWS]):
         line(f"Trial {trial.number} {trial.status}. {trial.reason}")

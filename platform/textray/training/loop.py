@@ -86,9 +86,9 @@ def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> No
 
     losses, rows, pausing = [], 0, False
     reported = saved = time.monotonic()
-    began = now = _clock(task, learner)
+    began, now = _clock(task, learner), 0.0
     while not (progress.finished or pausing):
-        step, spent = progress.step + 1, (now - began) / (task.seconds or math.inf)
+        step, spent = progress.step + 1, max(now - began, 0) / (task.seconds or math.inf)
         batch = with_noise(batches[step - 1], schedule.noise, unknown, schedule.seed, step)
         lr = schedule.rate(step - 1, spent)
         losses.append(learner.step(batch, step - 1, lr))
@@ -96,7 +96,7 @@ def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> No
 
         if learner.workers == 1 or step % CLOCK_STEPS == 0:
             now = _clock(task, learner)
-        pausing = step == task.pause_step or now > (task.pause_time or math.inf)
+        pausing = step == task.pause_step or (task.pause_time is not None and now > task.pause_time)
         validating = pausing or spent >= 1 or schedule.validates_after(step)
         if validating or time.monotonic() - reported > REPORT_SECONDS:
             if leads:
@@ -144,7 +144,9 @@ def _resume(task: Task, learner: Learner, batches: Batches, progress: Progress) 
 
 def _clock(task: Task, learner: Learner) -> float:
     """The time, the same on all workers. It stands still for a task that has no use for it."""
-    return max(learner.gather(time.time())) if task.pause_time or task.seconds else 0
+    if task.pause_time is None and task.seconds is None:
+        return 0
+    return max(learner.gather(time.time()))
 
 
 def _keep_if_best(task: Task, learner: Learner, progress: Progress) -> None:

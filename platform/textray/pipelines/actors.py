@@ -16,7 +16,7 @@ from textray.cluster import datasets, nodes, resources, session, waiting
 from textray.cluster.datasets import Failure
 from textray.cluster.resources import Budget
 from textray.console import bar
-from textray.corpus.chunks import Chunk, Remainder
+from textray.corpus.chunks import FIRST_ROWS, Chunk, Remainder
 from textray.corpus.sources import Source, paths_of
 from textray.errors import require
 from textray.inference.config import StoredModel
@@ -62,8 +62,13 @@ class Pool:
         return cls(resources.budget(hardware, CPUS_PER_ACTOR), hardware, precision)
 
     def for_rows(self, rows: int) -> Self:
-        """On one machine, a few rows are through before an actor would have started."""
-        return replace(self, here=rows <= FEW_ROWS and nodes.is_embedded())
+        """A few rows are through here before an actor has started. More get no idle actors."""
+        if nodes.is_embedded() and rows <= FEW_ROWS:
+            return replace(self, here=True)
+        if rows <= FIRST_ROWS:  # the driver's node may have no GPU
+            return replace(self, here=True, budget=replace(self.budget, device="cpu"))
+        workers = min(self.budget.workers, rows // FIRST_ROWS)
+        return replace(self, budget=replace(self.budget, workers=workers))
 
     def run(
         self, title: str, work: Work[R], model: StoredModel, files: Sequence[Remainder]

@@ -1,8 +1,10 @@
 """Waiting for workers: for nodes within a time limit, and for other jobs as long as they take."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
+import ray
 from ray.util import placement_group, remove_placement_group
 
 from textray.cluster import nodes
@@ -41,8 +43,21 @@ class Shortage:
 
 
 def for_one(budget: Budget, hardware: Hardware) -> None:
-    """Ask for all the workers, and return as soon as there is room for the first."""
-    _reserve(replace(budget, workers=1), budget.workers, hardware.wait_minutes)
+    """Ask for all the workers, and return as soon as there is room for the first.
+
+    Empty tasks do the asking. Spare reservations would be withdrawn just as Ray places them, and
+    it never gives the CPUs of such a one back.
+    """
+    if nodes.is_embedded():
+        return
+    ask = ray.remote(num_cpus=budget.threads, num_gpus=budget.each.get("GPU", 0))(lambda: None)
+    asked = [ask.remote() for _ in range(budget.workers)]
+    shortage = Shortage(replace(budget, workers=1), hardware.wait_minutes)
+    try:
+        _wait(lambda seconds: bool(ray.wait(asked, timeout=seconds)[0]), shortage)
+    finally:
+        for task in asked:
+            ray.cancel(task)
 
 
 def for_all(budget: Budget, hardware: Hardware) -> Budget:
@@ -50,7 +65,7 @@ def for_all(budget: Budget, hardware: Hardware) -> Budget:
     if hardware.workers is None and not nodes.on_kuberay():
         budget = replace(budget, workers=budget.room(nodes.at_full_size()) or 1)
     try:
-        _reserve(budget, 1, hardware.wait_minutes)
+        _reserve(budget, hardware.wait_minutes)
     except NoNodes:
         came = budget.room(nodes.live().values())
         if hardware.workers or not came:
@@ -60,18 +75,21 @@ def for_all(budget: Budget, hardware: Hardware) -> Budget:
     return budget
 
 
-def _reserve(gang: Budget, gangs: int, minutes: float) -> None:
-    """A reservation that waits is also what makes an autoscaler start nodes."""
+def _reserve(gang: Budget, minutes: float) -> None:
     if nodes.is_embedded():
         return
-    groups = [placement_group([gang.each] * gang.workers) for _ in range(gangs)]
-    shortage, busy = Shortage(gang, minutes), 0
+    group = placement_group([gang.each] * gang.workers)
     try:
-        shortage.check()
-        while not any(group.wait(max(POLL_SECONDS // gangs, 1)) for group in groups):
-            busy += not shortage.check()
-            if busy == 2 and shortage.since is None:
-                say(f"Waiting for other jobs to leave room for {gang}.")
+        _wait(group.wait, Shortage(gang, minutes))
     finally:
-        for group in groups:
-            remove_placement_group(group)
+        remove_placement_group(group)
+
+
+def _wait(granted_within: Callable[[int], bool], shortage: Shortage) -> None:
+    """A request that waits is also what makes an autoscaler start nodes."""
+    shortage.check()
+    busy = 0
+    while not granted_within(POLL_SECONDS):
+        busy += not shortage.check()
+        if busy == 2 and shortage.since is None:
+            say(f"Waiting for other jobs to leave room for {shortage.needed}.")

@@ -142,12 +142,12 @@ def test_the_onnx_script_runs_without_textray_or_torch(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys; sys.modules.update(textray=None, torch=None)"
     )
-    command = [sys.executable, tmp_path / "onnx/predict.py", "it is superb"]
+    command = [sys.executable, tmp_path / "onnx/predict.py", " \N{NO-BREAK SPACE}", "it is superb"]
     printed = subprocess.check_output(
         command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, text=True
     )
     [expected] = textray.predict(model, "it is superb")
-    assert printed == f"{expected.prediction}\t{expected.confidence:.3f}\n"
+    assert printed == f"(no text)\n{expected.prediction}\t{expected.confidence:.3f}\n"
 
 
 def test_export_replaces_only_an_earlier_model_and_only_if_asked(root, tmp_path, file):

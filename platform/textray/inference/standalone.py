@@ -3,6 +3,7 @@
     python predict.py "some text" "another"
 
 In Python, `Model().probabilities(texts)` has a column for each of `Model().labels`.
+A blank text gets a row of NaN.
 """
 
 import json
@@ -23,19 +24,28 @@ class Model:
     def __init__(self, folder: Path = Path(__file__).parent) -> None:
         self.config = json.loads((folder / "config.json").read_text("utf-8"))
         self.labels: list[str] = self.config["labels"]
+        self.step = -1 if self.config["backward"] else 1
         self.session = onnxruntime.InferenceSession(str(folder / "model.onnx"))
 
     def probabilities(self, texts: Sequence[Text]) -> np.ndarray:
-        batches = (
-            np.stack([*map(self.ids, texts[i : i + BATCH])]) for i in range(0, len(texts), BATCH)
-        )
-        return np.concatenate([self.session.run(None, {"ids": ids})[0] for ids in batches])
+        answers = np.full((len(texts), len(self.labels)), np.nan, np.float32)
+        joined = [*map(self.joined, texts)]
+        usable = [row for row, text in enumerate(joined) if text]
+        for start in range(0, len(usable), BATCH):
+            rows = usable[start : start + BATCH]
+            ids = np.stack([self.ids(joined[row]) for row in rows])
+            answers[rows] = self.session.run(None, {"ids": ids})[0]
+        return answers
 
-    def ids(self, text: Text) -> np.ndarray:
-        config, step = self.config, -1 if self.config["backward"] else 1
+    def joined(self, text: Text) -> str:
         fields = [text] if isinstance(text, str) else self._without_titles(text)
         fields = [unicodedata.normalize("NFKC", field).strip() for field in fields]
-        joined = " ".join(filter(None, fields[::step])).replace("\r\n", "\n").replace("\r", "\n")
+        return (
+            " ".join(filter(None, fields[:: self.step])).replace("\r\n", "\n").replace("\r", "\n")
+        )
+
+    def ids(self, joined: str) -> np.ndarray:
+        config, step = self.config, self.step
         symbols = "".join(character.lower()[0] for character in joined)
         if config["unit"] == "byte":
             symbols = symbols.encode().decode("latin-1")
@@ -53,4 +63,5 @@ class Model:
 if __name__ == "__main__":
     model = Model()
     for row in model.probabilities(sys.argv[1:] or [*sys.stdin]):
-        print(f"{model.labels[row.argmax()]}\t{row.max():.3f}")
+        blank = np.isnan(row).all()
+        print("(no text)" if blank else f"{model.labels[row.argmax()]}\t{row.max():.3f}")

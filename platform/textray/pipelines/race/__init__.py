@@ -49,9 +49,9 @@ def _race(found: Inputs, name: str, slot: Slot[RaceRecord], folder: Place, began
     if slot.gives_up_for(whole):
         return _race(inputs.gather(job, None), name, slot, folder, began)
 
-    if earlier := slot.record.run_id if slot.record else None:
-        runs.abandon(earlier)
-    with runs.started(name, earlier, hardware.wait_minutes) as run:
+    if slot.run_id:
+        runs.abandon(slot.run_id)
+    with runs.started(name, slot.run_id, hardware.wait_minutes) as run:
         record = _begin(found, whole, budget, slot, run)
         if record.rows < whole.manifest.splits["train"]:
             began = time.time()  # preparing a huge corpus may take longer than any budget
@@ -77,11 +77,8 @@ def _begin(
         course.weights_of(found.job, whole)  # or refuse them
         rows = course.rows_within(whole, budget)
         record = RaceRecord(run.id, run.id, found.files, whole.manifest.fingerprint, None, rows)
-    if not slot.record or slot.record.run_id != run.id:
-        run.describe({"model": AUTO, **found.job.changes(), **opening.of_corpus(whole)})
-        opening.attach_corpus(run, whole)
-        slot.begin(record := replace(record, run_id=run.id))
-    return record
+    params = {"model": AUTO, **found.job.changes(), **opening.of_corpus(whole)}
+    return opening.entered(record, params, whole, slot, run)
 
 
 def _blend(winner: Standing, folder: Place) -> StoredModel:

@@ -51,8 +51,7 @@ def carry_out(
     if slot.gives_up_for(corpus):
         return carry_out(inputs.gather(job, None), name, slot, folder, clock, parent)
 
-    earlier = slot.record.run_id if slot.record else None
-    with runs.started(name, earlier, hardware.wait_minutes, parent) as run:
+    with runs.started(name, slot.run_id, hardware.wait_minutes, parent) as run:
         record = opening.begin(found, corpus, slot, run)
         encoder, saved = record.config.encoder, slot.checkpoint(record)
         shards = fitting.quantize(corpus, encoder, folder)

@@ -12,7 +12,7 @@ from textray.inference.config import ModelConfig
 from textray.jobs import TrainJob
 from textray.pipelines.train import encoding
 from textray.pipelines.train.inputs import Inputs
-from textray.pipelines.train.unfinished import RunRecord, Slot
+from textray.pipelines.train.unfinished import R, RunRecord, Slot
 from textray.text.encoder import Encoder
 from textray.text.vocabulary import Vocabulary
 from textray.tracking.runs import Run
@@ -36,16 +36,27 @@ def begin(inputs: Inputs, corpus: Prepared, slot: Slot[RunRecord], run: Run) -> 
         network.count_parameters(config)  # or a table that is too large
         rows = corpus.manifest.fingerprint
         record = RunRecord(run.id, run.id, inputs.files, rows, inputs.base_uri, config, schedule)
-    if not slot.record or slot.record.run_id != run.id:
-        run.describe(settings(job, record.config, record.schedule, record.base, corpus))
-        attach_corpus(run, corpus)
-        slot.begin(record := replace(record, run_id=run.id))
+    params = settings(job, record.config, record.schedule, record.base, corpus)
+    record = entered(record, params, corpus, slot, run)
 
     shape = ", ".join(
         f"{key} {value}" for key, value in record.config.shape.items() if value is not None
     )
     start = f", from the weights of {record.base}" * bool(record.base)
     say(f"Model: {job.model}, {shape}, length {record.config.encoder.length}{start}.")
+    return record
+
+
+def entered(record: R, params: dict[str, Any], corpus: Prepared, slot: Slot[R], run: Run) -> R:
+    """Describe a new MLflow run, and tie the record to it. A resume whose run is gone gets one."""
+    if slot.run_id == run.id:
+        return record
+    run.describe(params)
+    run.attach("corpus.json", asdict(corpus.manifest))
+    if (rejects := corpus.folder / REJECTS).exists():
+        run.attach_file(rejects)
+        say(f"The MLflow run's {REJECTS} has each rejected record's file and row.")
+    slot.begin(record := replace(record, run_id=run.id))
     return record
 
 
@@ -69,13 +80,6 @@ def of_corpus(corpus: Prepared) -> dict[str, Any]:
     manifest = corpus.manifest
     sizes = {f"{split}_rows": rows for split, rows in manifest.splits.items()}
     return {"task": manifest.origin.task, **sizes, "data_fingerprint": manifest.fingerprint}
-
-
-def attach_corpus(run: Run, corpus: Prepared) -> None:
-    run.attach("corpus.json", asdict(corpus.manifest))
-    if (rejects := corpus.folder / REJECTS).exists():
-        run.attach_file(rejects)
-        say(f"The MLflow run's {REJECTS} has each rejected record's file and row.")
 
 
 def configure(job: TrainJob, corpus: Prepared, fitted: Encoder) -> ModelConfig:

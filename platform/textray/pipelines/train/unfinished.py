@@ -89,6 +89,10 @@ class Slot(Generic[R]):
         self.record = kind.read(self.file) if self.file.exists() else None
         self.given_up: R | None = None
 
+    @property
+    def run_id(self) -> str | None:
+        return self.record.run_id if self.record else None
+
     def checkpoint(self, record: R) -> Place:
         return self.storage / "checkpoints" / record.checkpoint
 

@@ -63,9 +63,9 @@ def _tune(
         job = replace(job, bases={found.job.model: found.job})
     corpus = whole.part(job.effort.sample, folder / "sample") if job.effort.sample else whole
 
-    if earlier := slot.record.run_id if slot.record else None:
-        runs.abandon(earlier)  # its trials that go on are taken up again
-    with runs.started(name, earlier, hardware.wait_minutes) as run:
+    if slot.run_id:
+        runs.abandon(slot.run_id)  # its trials that go on are taken up again
+    with runs.started(name, slot.run_id, hardware.wait_minutes) as run:
         record = opening.begin(job, found, whole, slot, run)
         bench = Bench.set_up(job, found, corpus, record.encoders, folder)
         waiting.for_one(budget, hardware)

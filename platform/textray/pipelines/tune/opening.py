@@ -1,6 +1,6 @@
 """Opening a search: settle its encoders and record them, or take up its ledger."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from textray.cluster.resources import Budget
 from textray.console import duration, say
@@ -8,7 +8,7 @@ from textray.corpus.prepared import Prepared
 from textray.jobs import TuneJob
 from textray.pipelines.train import inputs
 from textray.pipelines.train.inputs import Inputs
-from textray.pipelines.train.opening import attach_corpus, of_corpus
+from textray.pipelines.train.opening import entered, of_corpus
 from textray.pipelines.train.unfinished import Slot
 from textray.pipelines.tune.bench import ENCODING, fit_encoders
 from textray.pipelines.tune.ledger import Ledger
@@ -28,13 +28,9 @@ def begin(job: TuneJob, found: Inputs, corpus: Prepared, slot: Slot[Ledger], run
     else:
         rows, encoders = corpus.manifest.fingerprint, fit_encoders(job, found, corpus)
         record = Ledger(run.id, run.id, found.files, rows, found.base_uri, encoders)
-    if not slot.record or slot.record.run_id != run.id:
-        searched = {f"space.{key}": space.spelt(values) for key, values in job.space.items()}
-        run.describe(searched | of_corpus(corpus))
-        attach_corpus(run, corpus)
-        slot.begin(record := replace(record, run_id=run.id))
+    searched = {f"space.{key}": space.spelt(values) for key, values in job.space.items()}
     run.tag(asdict(job.effort))  # a parameter could not change on a resume
-    return record
+    return entered(record, searched | of_corpus(corpus), corpus, slot, run)
 
 
 def announce(job: TuneJob, budget: Budget, concurrent: int) -> int | None:

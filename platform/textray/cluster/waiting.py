@@ -1,10 +1,8 @@
 """Waiting for workers: for nodes within a time limit, and for other jobs as long as they take."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
-import ray
 from ray.util import placement_group, remove_placement_group
 
 from textray.cluster import nodes
@@ -43,21 +41,8 @@ class Shortage:
 
 
 def for_one(budget: Budget, hardware: Hardware) -> None:
-    """Ask for all the workers, and return as soon as there is room for the first.
-
-    Empty tasks do the asking. Spare reservations would be withdrawn just as Ray places them, and
-    it never gives the CPUs of such a one back.
-    """
-    if nodes.is_embedded():
-        return
-    ask = ray.remote(num_cpus=budget.threads, num_gpus=budget.each.get("GPU", 0))(lambda: None)
-    asked = [ask.remote() for _ in range(budget.workers)]
-    shortage = Shortage(replace(budget, workers=1), hardware.wait_minutes)
-    try:
-        _wait(lambda seconds: bool(ray.wait(asked, timeout=seconds)[0]), shortage)
-    finally:
-        for task in asked:
-            ray.cancel(task)
+    """Return once the first worker has room. Ray Data or Tune then asks for the rest."""
+    _reserve(replace(budget, workers=1), hardware.wait_minutes)
 
 
 def for_all(budget: Budget, hardware: Hardware) -> Budget:
@@ -76,20 +61,20 @@ def for_all(budget: Budget, hardware: Hardware) -> Budget:
 
 
 def _reserve(gang: Budget, minutes: float) -> None:
+    """A reservation that waits is also what makes an autoscaler start nodes.
+
+    It must be the only one. Spares would be withdrawn just as Ray places them, which loses their
+    CPUs for good, and cancelling spare tasks can abort this process.
+    """
     if nodes.is_embedded():
         return
     group = placement_group([gang.each] * gang.workers)
+    shortage, busy = Shortage(gang, minutes), 0
     try:
-        _wait(group.wait, Shortage(gang, minutes))
+        shortage.check()
+        while not group.wait(POLL_SECONDS):
+            busy += not shortage.check()
+            if busy == 2 and shortage.since is None:
+                say(f"Waiting for other jobs to leave room for {gang}.")
     finally:
         remove_placement_group(group)
-
-
-def _wait(granted_within: Callable[[int], bool], shortage: Shortage) -> None:
-    """A request that waits is also what makes an autoscaler start nodes."""
-    shortage.check()
-    busy = 0
-    while not granted_within(POLL_SECONDS):
-        busy += not shortage.check()
-        if busy == 2 and shortage.since is None:
-            say(f"Waiting for other jobs to leave room for {shortage.needed}.")

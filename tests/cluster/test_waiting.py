@@ -1,12 +1,12 @@
 """Waiting for workers, as a job does on a cluster that it did not start."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import ray
 from ray.util import placement_group, placement_group_table, remove_placement_group
 
+from servers import until
 from textray.cluster import nodes, waiting
 from textray.cluster.resources import Budget
 from textray.settings import Hardware
@@ -17,13 +17,6 @@ def cores(cluster, monkeypatch):
     monkeypatch.setattr(nodes, "is_embedded", lambda: False)
     monkeypatch.setattr(waiting, "POLL_SECONDS", 1)
     return nodes.own_cores()
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def groups_since(earlier):
@@ -38,7 +31,7 @@ def test_no_reservation_is_withdrawn_while_ray_may_be_placing_it(cores):
 
     placed = {all(group["bundles_to_node_id"].values()) for group in groups_since(earlier)}
     assert placed == {True}
-    until(lambda: ray.available_resources().get("CPU") == cores)
+    until(lambda: ray.available_resources().get("CPU") == cores, seconds=60)
 
 
 def test_another_jobs_cpus_are_waited_for_past_the_limit_on_nodes(cores, monkeypatch):
@@ -48,7 +41,7 @@ def test_another_jobs_cpus_are_waited_for_past_the_limit_on_nodes(cores, monkeyp
     with ThreadPoolExecutor(1) as pool:
         try:
             job = pool.submit(waiting.for_one, Budget(5, 1, "cpu"), Hardware(wait_minutes=0.001))
-            until(lambda: said)
+            until(lambda: said, seconds=60)
             assert not job.done()
         finally:
             remove_placement_group(other)

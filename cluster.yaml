@@ -46,7 +46,7 @@ file_mounts:
 
 setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 update
-  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv
+  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y build-essential python3-dev python3-venv  # Triton needs the first two
   - python3 -m venv ~/venv
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
   - cd ~/textray && ~/venv/bin/pip install --constraint constraints.txt '.[pinyin,pretrained,s3]'

@@ -32,7 +32,7 @@ from textray.inference.config import Calibration, ModelConfig
 from textray.inference.engine import Engine, record_ranges
 from textray.models import fast
 from textray.models.base import Pace
-from textray.models.kernels import HAS_ONEDNN, Kernels
+from textray.models.packed.kernels import HAS_ONEDNN, Kernels
 from textray.settings import Recipe
 from textray.training.learner import Learner
 from textray.training.schedule import Schedule

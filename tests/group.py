@@ -4,11 +4,17 @@ import contextlib
 import copy
 import faulthandler
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 import torch.distributed as dist
 
+import card
+from textray.inference import devices
+from textray.training import capture, startup
+from textray.training.batches import Batches
 from textray.training.checkpoint import Progress
 from textray.training.learner import Learner
 from textray.training.loop import fit
@@ -19,21 +25,25 @@ class Crash(Exception):
 
 
 def fit_until(task, last_step):
-    """The labels and ids of each batch that was learned from. It crashes after `last_step`."""
-    step, seen = Learner.step, {}
+    """The labels and ids of each batch that was drawn. It crashes after `last_step`."""
+    learn, share, seen = Learner.learn, Batches.share, {}
 
-    def watched(learner, batch, number, *lr):
+    def crashing(learner, pieces, number, *lr):
         if number == last_step:
             raise Crash
-        seen[number] = batch.labels.tobytes(), batch.ids.values.tobytes()
-        return step(learner, batch, number, *lr)
+        return learn(learner, pieces, number, *lr)
 
-    Learner.step = watched
-    try:
-        with contextlib.suppress(Crash):
-            fit(replace(task, checkpoint_seconds=0), torch.device("cpu"), lambda _: None)
-    finally:
-        Learner.step = step
+    def watched(batches, number, **whose):
+        drawn = share(batches, number, **whose)
+        seen[number] = drawn.rows.labels.tobytes(), drawn.rows.ids.values.tobytes()
+        return drawn
+
+    with (
+        mock.patch.object(Learner, "learn", crashing),
+        mock.patch.object(Batches, "share", watched),
+        contextlib.suppress(Crash),
+    ):
+        fit(replace(task, checkpoint_seconds=0), torch.device("cpu"), lambda _: None)
     return seen
 
 
@@ -67,4 +77,35 @@ def step_in_pieces(rank, meeting, learner_for, batch, out):
     for step in range(2):
         learner.step(batch, step)
     torch.save(learner.network.state_dict(), out / str(rank))
+    dist.destroy_process_group()
+
+
+def fit_on_unlike_cards(rank, meeting, task):
+    """Each worker saves the way and the precision that it took, and its last step's weights."""
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{meeting}", world_size=2, rank=rank)
+    card.pretend(patch := pytest.MonkeyPatch())
+    mixed_precision, choose_way, learn = devices.mixed_precision, startup.choose_way, Learner.learn
+    patch.setattr(devices, "has_bf16", lambda _: rank == 0)
+    patch.setattr(devices, "mixed_precision", lambda _: mixed_precision(torch.device("cuda")))
+    seconds, found = iter(0.5**n for n in range(9)), {}
+    patch.setattr(startup, "least_seconds", lambda *_: next(seconds))
+    if rank == 1:
+        patch.setattr(capture, "captured_way", None)
+
+    def watched_choice(learner, *job):
+        chosen = choose_way(learner, *job)
+        found.update(way=chosen.name, half=str(learner.half))
+        return chosen
+
+    def watched_step(learner, *step):
+        loss = learn(learner, *step)
+        found["weights"] = [weight.detach().clone() for weight in learner.network.parameters()]
+        return loss
+
+    patch.setattr(startup, "choose_way", watched_choice)
+    patch.setattr(Learner, "learn", watched_step)
+    fit(task, torch.device("cpu"), lambda _: None)
+    dist.barrier()
+    torch.save(found, task.checkpoint / str(rank))
     dist.destroy_process_group()

@@ -14,7 +14,7 @@ from textray import console
 from textray.corpus import chunks
 from textray.corpus.prepared import Prepared, read_shard
 from textray.inference.config import StoredModel
-from textray.models.kernels import HAS_ONEDNN
+from textray.models.packed.kernels import HAS_ONEDNN
 from textray.models.sentences import SkipThought
 from textray.vectors import skipthought
 

@@ -1,7 +1,9 @@
 import copy
+from datetime import timedelta
 
 import numpy as np
 import torch
+import torch.distributed as dist
 
 from samples import TINY, config, examples, reviews, scrambled, seasoned, slim
 from textray.cluster import ddp
@@ -24,6 +26,8 @@ def test_a_step_on_two_workers_equals_a_step_on_the_joined_batch(cluster, tmp_pa
     plan = [(model.family, Schedule.of(Recipe(r, epochs=1), 33, Pace())) for model, _, r in cases]
 
     def step(device, report):
+        if dist.is_initialized():  # the others may wait long for the first to observe the corpus
+            assert dist.distributed_c10d._get_default_store().timeout >= timedelta(minutes=30)
         for number, (family, schedule) in enumerate(plan):
             net = copy.deepcopy(starts[number])
             learner = Learner(family, net, schedule, np.array([1.0, 5, 0.5]))

@@ -2,9 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from textray import TextrayError
+from textray import TextrayError, console
+from textray.cluster import nodes as machines
+from textray.cluster import resources, waiting
 from textray.cluster.resources import Budget, fit, fit_trials, taken_on_trust
+from textray.models.base import Pace
+from textray.pipelines.train import fitting
+from textray.schema import TrainJob, parse
 from textray.settings import Hardware
+from textray.training.schedule import Schedule
 
 LAPTOP = [{"CPU": 8}]
 CLUSTER = [{"CPU": 2}, {"CPU": 16, "GPU": 2}, {"CPU": 4, "GPU": 2}]
@@ -38,6 +44,52 @@ def test_workers_fit_the_nodes(nodes, hardware, cpus_per_worker, expected):
 def test_an_impossible_request_fails_at_once(nodes, hardware, message):
     with pytest.raises(TextrayError, match=message):
         fit(hardware, nodes, None)
+
+
+@pytest.fixture
+def eight_gpus(monkeypatch):
+    """Two nodes, which are never asked for anything."""
+    monkeypatch.setattr(machines, "at_full_size", lambda: [{"CPU": 32, "GPU": 4}] * 2)
+    monkeypatch.setattr(machines, "is_embedded", lambda: False)
+    monkeypatch.setattr(waiting, "_reserve", lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows", "workers", "said"),
+    [
+        ({"model": "vdcnn"}, 50_000, (1, "gpu"), "Using 1 of 8 GPUs: a batch of 64 rows"),
+        ({"model": "vdcnn"}, 3_000_000, (4, "gpu"), "Using 4 of 8 GPUs: a batch of 512 rows"),
+        ({"model": "vdcnn"}, 34_000_000, (8, "gpu"), ""),
+        ({"model": "vdcnn", "workers": 8}, 50_000, (8, "gpu"), ""),
+        ({"model": "vdcnn", "device": "cpu"}, 50_000, (2, "cpu"), ""),
+        ({"model": "ngram"}, 50_000, (1, "cpu"), "Using 1 of 2 nodes"),
+    ],
+)
+def test_training_takes_the_gpus_that_its_batch_keeps_busy(
+    eight_gpus, settings, rows, workers, said
+):
+    job = parse(TrainJob, {"data": "reviews.csv", **settings})
+    budget = resources.budget(resources.suited(job.hardware, [job.model]))
+    with console.stderr.capture() as printed:
+        useful = fitting._useful_workers(job, budget, Schedule.of(job.training, rows, Pace()))
+    taken = waiting.for_all(budget, job.hardware, useful)
+    assert (taken.workers, taken.device) == workers
+    assert said in printed.get() and bool(printed.get()) == bool(said)
+
+
+@pytest.mark.parametrize(
+    ("families", "asked", "expected"),
+    [
+        (["ngram", "bayes"], Hardware(), Budget(64, 1, "cpu")),
+        (["ngram"], Hardware(workers=20), Budget(20, 3, "cpu")),
+        (["ngram", "han"], Hardware(), Budget(8, 4, "gpu")),
+        (["ngram"], Hardware(device="gpu"), Budget(8, 4, "gpu")),
+    ],
+)
+def test_linear_models_score_on_every_cpu_where_there_are_gpus(
+    eight_gpus, families, asked, expected
+):
+    assert resources.budget(resources.suited(asked, families), cpus_per_worker=1) == expected
 
 
 def test_on_kuberay_the_user_says_what_will_come():

@@ -14,7 +14,7 @@ from textray.inference.classifier import Classifier
 from textray.inference.config import Calibration, StoredModel
 from textray.inference.engine import record_ranges
 from textray.models.base import Pace
-from textray.models.kernels import HAS_ONEDNN
+from textray.models.packed.kernels import HAS_ONEDNN
 from textray.settings import Recipe
 from textray.training.learner import Learner
 from textray.training.schedule import Schedule

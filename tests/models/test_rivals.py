@@ -57,7 +57,7 @@ def test_padding_and_batch_mates_change_no_score(model, monkeypatch):
 
 
 def test_a_step_on_odd_texts_reaches_every_weight(model):
-    """DDP waits for all gradients, whatever rows a worker gets."""
+    """The all-reduce takes all gradients, whatever rows a worker gets."""
     for text in ODD[1:]:
         net, batch = scrambled(model).train(), examples([(text, "good")], model)
         net(batch.ids).square().sum().backward()

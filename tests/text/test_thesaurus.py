@@ -33,7 +33,7 @@ def test_another_file_is_refused(file, content):
 
 def test_the_number_of_swaps_and_the_synonym_are_both_geometric():
     thesaurus = Thesaurus({"good": tuple("abcdefghij")})
-    varied = thesaurus.vary(fields(["Good " * 20] * 8000), np.random.default_rng(0))
+    varied = thesaurus.vary(fields(["Good " * 20] * 8000), [np.random.default_rng(0)] * 8000)
     swapped = [[w for w in text.split() if w != "Good"] for [text] in varied.to_pylist()]
     swaps, synonyms = Counter(map(len, swapped)), Counter(w for words in swapped for w in words)
     halving = pytest.approx([1 / 2, 1 / 4, 1 / 8], abs=0.02)
@@ -43,7 +43,7 @@ def test_the_number_of_swaps_and_the_synonym_are_both_geometric():
 
 def test_all_else_stays_as_it_was():
     texts = fields(["goodness,  good's"] * 50, ["so\ngood!"] * 50)
-    varied = Thesaurus({"good": ("fine",)}).vary(texts, np.random.default_rng(0))
+    varied = Thesaurus({"good": ("fine",)}).vary(texts, [np.random.default_rng(0)] * len(texts))
     assert set(map(tuple, varied.to_pylist())) == {
         ("goodness,  good's", "so\ngood!"),
         ("goodness,  good's", "so\nfine!"),

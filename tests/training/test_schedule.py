@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from textray import TextrayError
+from textray.models import bags
 from textray.models.base import Pace
 from textray.settings import Recipe
 from textray.training.schedule import Schedule, class_weights
@@ -22,11 +23,29 @@ def test_the_default_rate_reaches_its_peak_and_is_never_zero(rows):
     assert min(rates) > 0
 
 
-@pytest.mark.parametrize(("rows", "looks"), [(46_000, 1), (34_000_000, 69)])
+@pytest.mark.parametrize(("rows", "looks"), [(46_000, 1), (900_000, 2), (34_000_000, 9)])
 def test_a_long_epoch_is_validated_inside_and_at_its_end(rows, looks):
     schedule = Schedule.of(Recipe(), rows, Pace())
     steps = [step for step in range(1, schedule.epoch_steps + 1) if schedule.validates_after(step)]
     assert (len(steps), steps[-1]) == (looks, schedule.epoch_steps)
+
+
+@pytest.mark.parametrize(
+    ("rows", "batch_size", "lr"),
+    [
+        (4999, 32, 0.001),
+        (499_999, 64, 0.001),
+        (500_000, 256, 0.001),
+        (4_000_000, 1024, 0.002),
+        (34_000_000, 2048, 0.00283),
+        (10**9, 4096, 0.004),
+    ],
+)
+def test_the_batch_and_its_rate_grow_with_the_corpus_but_not_a_linear_models(rows, batch_size, lr):
+    schedule, linear = (Schedule.of(Recipe(), rows, pace) for pace in (Pace(), bags.PACE))
+    assert (schedule.batch_size, schedule.lr) == (batch_size, pytest.approx(lr, rel=0.01))
+    assert (linear.batch_size, linear.lr) == (min(batch_size, 256), bags.PACE.lr)
+    assert Schedule.of(Recipe(lr=0.5), rows, Pace()).lr == 0.5
 
 
 def test_class_weights():

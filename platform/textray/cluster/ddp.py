@@ -43,6 +43,7 @@ def run(
 
     def on_each_worker() -> None:
         devices.dedicate_process(budget.threads)
+        devices.choose(budget.device)  # which refuses, by name, a card that PyTorch cannot use
         work(ray.train.torch.get_device(), events.put)
 
     def listen() -> None:
@@ -117,6 +118,7 @@ class _FileBackend(_TorchBackend):
         def join(rank: int) -> None:
             store = dist.FileStore(f"{config.folder}/rendezvous", size)
             timeout = timedelta(seconds=config.timeout_s)
+            store.set_timeout(timeout)  # torch does that only for a store that it makes itself
             dist.init_process_group(
                 config.backend, timeout=timeout, world_size=size, rank=rank, store=store
             )

@@ -1,13 +1,16 @@
 """A trial's training from one pause to the next. It runs in the trial's process."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
 
+from textray import models
 from textray.cluster import ddp, retries
 from textray.cluster.resources import Budget
 from textray.inference import devices
+from textray.jobs import TrainJob
 from textray.places import Place
 from textray.training import loop
 from textray.training.checkpoint import Progress
@@ -29,6 +32,13 @@ def train(
         devices.dedicate_process(budget.threads)
         loop.fit(task, devices.choose(budget.device), report)
         torch.cuda.empty_cache()  # other trials may share the card
+
+
+def budget_for(job: TrainJob, budget: Budget) -> Budget:
+    """Among networks on GPUs, a linear model's one worker still computes on its CPUs."""
+    if budget.workers == 1 and models.device_for([job.model], job.hardware.device) == "cpu":
+        return replace(budget, device="cpu")
+    return budget
 
 
 def _is_over(task: Task) -> bool:

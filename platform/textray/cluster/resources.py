@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Literal
 
 from textray.cluster import nodes
 from textray.cluster.nodes import Shape
+from textray.console import say
 from textray.errors import require
 from textray.settings import Hardware
 
 GPU_WORKER_THREADS = 4
+USEFUL_ROWS = 128  # of each batch, for a worker that has a GPU
 TRIALS_PER_CPU_NODE = 4  # each costs memory, and one that waits its turn learns from the others
 
 
@@ -42,6 +45,20 @@ class Budget:
         return sum(int(room(shape)) for shape in shapes)
 
 
+def suited(hardware: Hardware, families: Iterable[str]) -> Hardware:
+    """The hardware for a job of these families, which may have no use for the GPUs on offer."""
+    if nodes.on_kuberay() or any("GPU" in shape for shape in nodes.at_full_size()):
+        from textray import models  # which imports torch, and so takes seconds
+
+        return replace(hardware, device=models.device_for(families, hardware.device))
+    return hardware
+
+
+def useful_workers(batch_size: int) -> int:
+    """The most GPUs that a batch keeps busy. With fewer rows each, they mostly wait."""
+    return max(batch_size // USEFUL_ROWS, 1)
+
+
 def budget(hardware: Hardware, cpus_per_worker: int | None = None) -> Budget:
     return fit(hardware, _provided(hardware), cpus_per_worker)
 
@@ -54,14 +71,22 @@ def for_trials(hardware: Hardware, trials: int, concurrent: int | None) -> tuple
 def _provided(hardware: Hardware) -> list[Shape]:
     """What the cluster can provide, whether or not those nodes are up."""
     shapes = nodes.at_full_size()
-    if nodes.is_embedded() and "GPU" in shapes[0]:
-        import torch
-
-        # Ray counts cards that a CPU build of PyTorch cannot use.
-        shapes = [{**shapes[0], "GPU": min(shapes[0]["GPU"], torch.cuda.device_count())}]
+    if nodes.is_embedded() and "GPU" in shapes[0] and hardware.device != "cpu":
+        shapes = [{**shapes[0], "GPU": min(shapes[0]["GPU"], _usable_gpus())}]
     if nodes.on_kuberay():
         shapes += taken_on_trust(hardware, shapes)
     return shapes
+
+
+@cache
+def _usable_gpus() -> int:
+    """Ray also counts cards that this PyTorch cannot use. The user hears why, once."""
+    from textray.inference import devices
+
+    count, obstacle = devices.usable_gpus()
+    if obstacle:
+        say(obstacle, "yellow")
+    return count
 
 
 def taken_on_trust(hardware: Hardware, shapes: Sequence[Shape]) -> list[Shape]:

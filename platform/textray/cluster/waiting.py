@@ -1,5 +1,6 @@
 """Waiting for workers: for nodes within a time limit, and for other jobs as long as they take."""
 
+import sys
 import time
 from dataclasses import replace
 
@@ -45,10 +46,14 @@ def for_one(budget: Budget, hardware: Hardware) -> None:
     _reserve(replace(budget, workers=1), hardware.wait_minutes)
 
 
-def for_all(budget: Budget, hardware: Hardware) -> Budget:
-    """The workers that can start together. Unless the user chose their number, fewer will do."""
-    if hardware.workers is None and not nodes.on_kuberay():
-        budget = replace(budget, workers=budget.room(nodes.at_full_size()) or 1)
+def for_all(budget: Budget, hardware: Hardware, useful: int = sys.maxsize) -> Budget:
+    """The workers that can start together.
+
+    Unless the user chose their number, it is no more than are `useful`, and fewer will do.
+    """
+    if hardware.workers is None:
+        room = budget.workers if nodes.on_kuberay() else budget.room(nodes.at_full_size()) or 1
+        budget = replace(budget, workers=min(room, useful))
     try:
         _reserve(budget, hardware.wait_minutes)
     except NoNodes:

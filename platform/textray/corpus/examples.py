@@ -21,10 +21,14 @@ class Examples:
         return type(self)(self.ids.take(rows), self.labels[rows])
 
     def share(self, rank: int, workers: int) -> Self:
-        """Each row goes to one worker, dealt by length so that none waits for another."""
-        return self.take(np.argsort(self.ids.lengths, kind="stable")[rank::workers])
+        return self.take(dealt(self.ids.lengths, rank, workers))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         ids = Ragged.concatenate([part.ids for part in parts])
         return cls(ids, np.concatenate([part.labels for part in parts]))
+
+
+def dealt(lengths: np.ndarray, rank: int, workers: int) -> np.ndarray:
+    """A worker's rows. They are dealt by length, so that no worker waits for another."""
+    return np.argsort(lengths, kind="stable")[rank::workers]

@@ -1,6 +1,6 @@
 """Id shards: quantized rows in Arrow files, which a training worker opens one at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -44,6 +44,10 @@ class IdShard:
         ids = Ragged.from_arrow(batch["ids"])
         return Examples(ids.cut(self.length) if self.length else ids, batch["label"].to_numpy())
 
+    def load_texts(self) -> pa.LargeListArray:
+        assert self.texts
+        return read_shard(self.texts)["fields"]
+
 
 def quantize(shard: Place, encoder: Encoder, classes: Sequence[str], folder: Place) -> IdShard:
     records = read_shard(shard)
@@ -58,9 +62,6 @@ class Augmenter:
     thesaurus: Thesaurus
     encoder: Encoder
 
-    def load(self, shard: IdShard, rng: np.random.Generator) -> Examples:
-        """The shard's rows, quantized anew with some of their words swapped."""
-        assert shard.texts
-        batches = slices(read_shard(shard.texts)["fields"])
-        ids = [self.encoder(self.thesaurus.vary(texts, rng)) for texts in batches]
-        return replace(shard.load(), ids=Ragged.concatenate(ids))
+    def encode(self, texts: pa.LargeListArray, draws: Iterable[np.random.Generator]) -> Ragged:
+        """Quantize rows anew with some of their words swapped, each by its own draws."""
+        return self.encoder(self.thesaurus.vary(texts, draws))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from textray import models
 from textray.inference import devices, network, occlusion
 from textray.inference.config import StoredModel
 from textray.inference.engine import Engine, softmax
@@ -34,10 +35,21 @@ class Classifier:
         model.check_precision(precision)
         self.config, self.labels, self.seen = model.config, model.config.labels, model.seen
         self.profiler, self.members = model.profiler(), []
+        may_take_gpu = models.device_for(model.families, device) != "cpu"
+        self._obstacle = devices.usable_gpus()[1] if may_take_gpu else None
         for member in model.members:
             plain, ranges = network.restore(member), member.int8.ranges if member.int8 else None
-            engine = Engine(member.config.family, plain, devices.choose(device), precision, ranges)
+            family = member.config.family
+            chosen = devices.choose(models.device_for([family], device))
+            engine = Engine(family, plain, chosen, precision, ranges)
             self.members.append((member.config.encoder, engine, member.temperature))
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should hear of how the networks run on this GPU."""
+        speedups = [engine.speedup for _, engine, _ in self.members]
+        notes = [speedup.note for speedup in speedups if speedup and speedup.note]
+        return [*notes, self._obstacle] if self._obstacle else notes
 
     def predict(self, texts: str | Iterable[str | None]) -> list[Prediction]:
         """One prediction for each text. A missing or blank text gets an `error` instead."""

@@ -81,8 +81,12 @@ class StoredModel:
         return [replace(self, partners=()), *self.partners]
 
     @property
+    def families(self) -> list[str]:
+        return [member.config.family for member in self.members]
+
+    @property
     def family(self) -> str:
-        return "+".join(member.config.family for member in self.members)
+        return "+".join(self.families)
 
     @classmethod
     def read(cls, folder: Place) -> "StoredModel":

@@ -2,9 +2,10 @@
 
 import ctypes
 import platform
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import get_args
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ import torch.distributed as dist
 from textray.errors import require
 from textray.settings import Device
 
+T = TypeVar("T")
+
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 LARGEST_REUSED = 2**25 - 2**16  # in bytes; a larger block teaches glibc nothing
 NO_MEMORY = "The GPU has no memory left for even one text. Free it, or use --device cpu."
@@ -20,13 +23,48 @@ NO_MEMORY = "The GPU has no memory left for even one text. Free it, or use --dev
 
 def choose(device: Device) -> torch.device:
     require(device in get_args(Device), f"device must be auto, cpu or gpu, not {device!r}.")
-    has_gpu = device != "cpu" and torch.cuda.is_available()
-    require(has_gpu or device != "gpu", "PyTorch sees no GPU here. Use --device cpu.")
-    return torch.device("cuda" if has_gpu else "cpu")
+    if device == "cpu":
+        return torch.device("cpu")
+    count, obstacle = usable_gpus()
+    obstacle = obstacle or "PyTorch sees no GPU here."
+    require(count or device == "auto", f"{obstacle} Use --device cpu.")
+    return torch.device("cuda" if count else "cpu")
+
+
+def usable_gpus() -> tuple[int, str | None]:
+    """How many of this machine's GPUs, from the first, PyTorch can run on, and why not the next."""
+    present = torch.cuda.device_count()
+    if present and not torch.cuda.is_available():
+        return (
+            0,
+            f"No GPU can be used: the driver does not run PyTorch's CUDA {torch.version.cuda}.",
+        )
+    for card in range(present):
+        if torch.version.cuda and not _has_kernels_for(*torch.cuda.get_device_capability(card)):
+            name = torch.cuda.get_device_name(card)
+            return card, f"The {name} cannot be used: this PyTorch has no kernels for it."
+    return present, None
+
+
+def _has_kernels_for(major: int, minor: int) -> bool:
+    """Machine code runs on later cards of its generation, and PTX (`compute`) on any later card."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return any(
+        (int(first), int(second)) <= (major, minor) and (kind == "compute" or int(first) == major)
+        for kind, first, second in built
+    )
 
 
 def rank_and_workers() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
+def gather(mine: T) -> list[T]:
+    """Every training worker's value, by rank. All must call it."""
+    everyone = [mine] * rank_and_workers()[1]
+    if len(everyone) > 1:
+        dist.all_gather_object(everyone, mine)
+    return everyone
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -36,13 +74,45 @@ def has_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def all_have_bf16(device: torch.device) -> bool:
+    return all(gather(has_bf16(device)))
+
+
 def half(device: torch.device) -> torch.dtype:
+    """The 16-bit type to score in."""
     return torch.bfloat16 if device.type == "cpu" or has_bf16(device) else torch.float16
 
 
 def mixed_precision(device: torch.device) -> torch.dtype | None:
-    """For training."""
-    return half(device) if device.type == "cuda" else None
+    """The 16-bit type to train in, if any.
+
+    It must be the same on all workers: fp16 scales the loss, and so the gradients that they sum.
+    """
+    if device.type != "cuda":
+        return None
+    return torch.bfloat16 if all_have_bf16(device) else torch.float16
+
+
+def autocast(device: torch.device, half: torch.dtype | None) -> AbstractContextManager[object]:
+    """Compute in `half`, if given. On a GPU no cast is cached, as a graph would not redo it."""
+    if half is None:
+        return nullcontext()
+    return torch.autocast(device.type, half, cache_enabled=device.type == "cpu")
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Keep float32 from being rounded to TF32 or bf16, whatever the caller has allowed."""
+    cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
+    switches: list[Any] = [torch.backends.cuda.matmul]
+    switches += [getattr(cudnn, name) for name in ("conv", "rnn")]
+    switches += [getattr(mkldnn, name) for name in ("conv", "rnn", "matmul")]
+    with ExitStack() as undo:
+        for switch in switches:
+            if (before := switch.fp32_precision) not in ("ieee", "none"):
+                undo.callback(setattr, switch, "fp32_precision", before)
+                switch.fp32_precision = "ieee"
+        yield
 
 
 @contextmanager

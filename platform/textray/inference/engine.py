@@ -1,24 +1,29 @@
 """The one scoring path, for validation, `evaluate`, `score` and `predict`."""
 
+import time
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+
 import numpy as np
 import torch
+from torch import Tensor
 
 from textray import models
 from textray.errors import TextrayError, require
 from textray.inference import devices
 from textray.inference.config import Ranges
-from textray.inference.int8 import Int8, Recorder
+from textray.inference.int8 import Int8, RangeRecorder
 from textray.inference.prepacked import Prepacked
+from textray.inference.speedup import Speedup
 from textray.models.base import Network
-from textray.models.fast import Fast
-from textray.models.kernels import HAS_ONEDNN, Kernels
+from textray.models.packed.kernels import HAS_ONEDNN, Kernels
+from textray.models.packed.network import PackedNetwork
 from textray.settings import Precision
 from textray.text.ragged import Ragged
 
 # Ids in a batch: on a CPU, few enough for the activations to stay in cache.
-BATCH_IDS = {"cpu": 2**15, "cuda": 2**18}
+BATCH_IDS = {"cpu": 2**15, "cuda": 2**19}
 ROW_OVERHEAD = 64  # what a row costs beyond its text, in ids
-TYPICAL_ROW = 256
 
 
 class Engine:
@@ -36,6 +41,7 @@ class Engine:
         kernels = _kernels(network, device, precision, ranges or {})
         self.fast = models.family(family).fast(network, kernels).to(device)
         self.batch = max(BATCH_IDS[device.type], network.least_batch)
+        self.speedup = self._new_speedup()
         devices.expect_large_blocks()
 
     def probabilities(self, ids: Ragged) -> np.ndarray:
@@ -43,35 +49,44 @@ class Engine:
 
     def logits(self, ids: Ragged) -> np.ndarray:
         """[rows, classes], for one row or more. The batch is halved if a GPU runs out of memory."""
-        while True:
-            batches = self._batches(ids.lengths)
-            try:
-                return self._run(ids, batches)
-            except torch.OutOfMemoryError as error:
-                if len(batches) == len(ids):
-                    raise TextrayError(devices.NO_MEMORY) from error
-                self.batch = max(self.batch // 2, 1)
-
-    def _batches(self, lengths: np.ndarray) -> list[np.ndarray]:
-        """Rows of like length; or for compiled graphs an even mix, so that the sizes repeat."""
-        if isinstance(self.fast, Fast) and self.fast.bucketed:
-            order = np.arange(len(lengths))
-            batch_of = order * TYPICAL_ROW // self.batch
-        else:
-            order = np.argsort(lengths, kind="stable")
-            batch_of = np.cumsum(lengths[order] + ROW_OVERHEAD) // self.batch
-        return np.split(order, np.flatnonzero(np.diff(batch_of)) + 1)
-
-    def _run(self, ids: Ragged, batches: list[np.ndarray]) -> np.ndarray:
         self.fast.eval()
-        with (
-            torch.inference_mode(),
-            torch.autocast(self.device.type, self.half, enabled=self.half is not None),
-            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-        ):
-            logits = torch.cat([self.fast(ids.take(rows)) for rows in batches])
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        return logits.cpu().numpy()[np.argsort(np.concatenate(batches))]
+        while True:
+            try:
+                with torch.inference_mode(), devices.full_float32():
+                    return self._in_strips(ids, self.speedup) if self.speedup else self._sorted(ids)
+            except torch.OutOfMemoryError as error:
+                if self.batch == 1:
+                    raise TextrayError(devices.NO_MEMORY) from error
+            self.batch //= 2
+            self.speedup = self._new_speedup()
+
+    def _new_speedup(self) -> Speedup | None:
+        if isinstance(self.fast, PackedNetwork) and self.fast.fixed:
+            return Speedup(self.fast, self.half, self.batch)
+        return None
+
+    def _sorted(self, ids: Ragged) -> np.ndarray:
+        """Score rows of like length together."""
+        order = np.argsort(ids.lengths, kind="stable")
+        batch_of = np.cumsum(ids.lengths[order] + ROW_OVERHEAD) // self.batch
+        batches = np.split(order, np.flatnonzero(np.diff(batch_of)) + 1)
+        with devices.autocast(self.device, self.half):
+            return _joined(self.fast, map(ids.take, batches))[np.argsort(order)]
+
+    def _in_strips(self, ids: Ragged, speedup: Speedup) -> np.ndarray:
+        """Score rows as they come. The host packs each strip while the card works on the last."""
+        speedup.improve(ids)
+        began = time.perf_counter()
+        batches = [ids.slice(start, end) for start, end in pairwise(speedup.bounds(ids))]
+        logits = _joined(speedup.forward, batches)
+        if len(batches) > 1:
+            speedup.seconds += time.perf_counter() - began
+        return logits
+
+
+def _joined(forward: Callable[[Ragged], Tensor], batches: Iterable[Ragged]) -> np.ndarray:
+    logits = torch.cat([forward(batch) for batch in batches])
+    return logits.to(torch.promote_types(logits.dtype, torch.float32)).cpu().numpy()
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -80,7 +95,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 def record_ranges(family: str, network: Network, ids: Ragged) -> Ranges:
     engine = Engine(family, network, torch.device("cpu"))
-    engine.fast = models.family(family).fast(network, recorder := Recorder(network))
+    engine.fast = models.family(family).fast(network, recorder := RangeRecorder(network))
     engine.logits(ids)
     return recorder.ranges
 

@@ -5,7 +5,7 @@ next. Weights have a step for each output. The first layer and the last stay in 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from textray.inference.config import Ranges
-from textray.inference.prepacked import TYPICAL_ROWS, Prepacked, folded, geometry, typical_images
-from textray.models.kernels import Kernels
-from textray.models.packed import Packed
+from textray.inference.prepacked import TYPICAL_ROWS, Prepacked, folded, geometry, typical_image
+from textray.models.packed.frames import Frames, as_image, from_image
+from textray.models.packed.kernels import Kernels
 
 ONEDNN = torch.ops.onednn
 
@@ -24,7 +24,7 @@ ONEDNN = torch.ops.onednn
 LARGEST_WEIGHT, LARGEST_BYTE = 63, 255
 
 
-class Recorder(Kernels):
+class RangeRecorder(Kernels):
     """Notes each layer's lowest and highest input, and its highest output."""
 
     def __init__(self, network: nn.Module) -> None:
@@ -32,11 +32,11 @@ class Recorder(Kernels):
         self.ranges: Ranges = {}
 
     def conv(
-        self, x: Packed, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
-    ) -> Packed:
+        self, x: Frames, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
+    ) -> Frames:
         y = super().conv(x, layer, norm, relu)
         if relu or norm is not None:  # all but VDCNN's first layer
-            self._note(layer, x.frames, y.frames)
+            self._note(layer, x.values, y.values)
         return y
 
     def dense(self, layer: nn.Linear, *runs: Tensor, blank: Sequence[Tensor] = ()) -> Tensor:
@@ -74,23 +74,20 @@ class Int8(Prepacked):
         self._rounded_kernel, self._rounded_matrix = cache(_pack_kernel), cache(_pack_matrix)
 
     def conv(
-        self, x: Packed, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
-    ) -> Packed:
+        self, x: Frames, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
+    ) -> Frames:
         if layer not in self.ranges:
             return super().conv(x, layer, norm, relu)
         low, high, peak = self.ranges[layer]
         grid, out = _Grid(x.step) if x.step else _Grid.over(low, high), _Grid.over(0, peak)
         padding, stride, *rest = geometry(layer)
         result = (out.step, 0, None, "relu") if relu else (1.0, 0, torch.float32, "none")
-
-        def on_images(images: Tensor) -> Tensor:
-            inputs = images if x.step else grid.round(images), grid.step, grid.zero
-            weights = self._rounded_kernel(layer, norm, grid)
-            return ONEDNN.qconv_pointwise(
-                *inputs, *weights, stride, padding, *rest, *result, [], ""
-            )
-
-        return replace(x.conv(layer, on_images), step=out.step if relu else None)
+        image = as_image(x.values if x.step else grid.round(x.values))
+        weights = self._rounded_kernel(layer, norm, grid)
+        image = ONEDNN.qconv_pointwise(
+            image, grid.step, grid.zero, *weights, stride, padding, *rest, *result, [], ""
+        )
+        return Frames(from_image(image), x.level, out.step if relu else None)
 
     def _product(self, layer: nn.Linear, start: int, run: Tensor) -> Tensor:
         grid = _Grid.over(*self.ranges[layer][:2])
@@ -105,7 +102,7 @@ def _pack_kernel(layer: nn.Conv1d, norm: nn.BatchNorm1d | None, grid: _Grid) -> 
     weight, bias = folded(layer, norm)
     weight, steps, zeros = _rounded(weight)
     padding, stride, *rest = geometry(layer)
-    how = grid.step, grid.zero, stride, padding, *rest, typical_images(layer)
+    how = grid.step, grid.zero, stride, padding, *rest, typical_image(layer)
     return [ONEDNN.qconv_prepack(weight, steps, *how), steps, zeros, bias]
 
 

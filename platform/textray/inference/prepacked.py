@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from textray.models.kernels import Kernels
-from textray.models.packed import LINE, Packed
+from textray.models.packed.frames import Frames, as_image, from_image
+from textray.models.packed.kernels import Kernels
 
 ONEDNN = torch.ops.mkldnn
-TYPICAL_ROWS = 128
+TYPICAL_ROWS, TYPICAL_FRAMES = 128, 8192
 
 
 class Prepacked(Kernels):
@@ -23,14 +23,12 @@ class Prepacked(Kernels):
         self._blanks: dict[tuple[nn.Linear, int], Tensor] = {}
 
     def conv(
-        self, x: Packed, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
-    ) -> Packed:
+        self, x: Frames, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
+    ) -> Frames:
         weight, bias = self._kernel(layer, norm, self.dtype)
         how = *geometry(layer), "relu" if relu else "none", (), ""
-        x = x.map(lambda frames: frames.to(self.dtype))
-        return x.conv(
-            layer, lambda images: ONEDNN._convolution_pointwise(images, weight, bias, *how)
-        )
+        image = ONEDNN._convolution_pointwise(as_image(x.values.to(self.dtype)), weight, bias, *how)
+        return Frames(from_image(image), x.level)
 
     def dense(self, layer: nn.Linear, *runs: Tensor, blank: Sequence[Tensor] = ()) -> Tensor:
         total, start = layer.bias.data, 0
@@ -50,7 +48,7 @@ class Prepacked(Kernels):
 def _pack_kernel(layer: nn.Conv1d, norm: nn.BatchNorm1d | None, dtype: torch.dtype) -> list[Tensor]:
     weight, bias = folded(layer, norm)
     weight = weight.to(dtype, memory_format=torch.channels_last)
-    packed = ONEDNN._reorder_convolution_weight(weight, *geometry(layer), typical_images(layer))
+    packed = ONEDNN._reorder_convolution_weight(weight, *geometry(layer), typical_image(layer))
     return [packed, bias.to(dtype)]
 
 
@@ -73,8 +71,8 @@ def folded(layer: nn.Conv1d, norm: nn.BatchNorm1d | None) -> tuple[Tensor, Tenso
 
 def geometry(layer: nn.Conv1d) -> tuple[list[int], list[int], list[int], int]:
     """Padding, stride, dilation and groups."""
-    return [0, 0], [1, layer.stride[0]], [1, 1], 1
+    return [0, int(layer.padding[0])], [1, layer.stride[0]], [1, 1], 1
 
 
-def typical_images(layer: nn.Conv1d) -> list[int]:
-    return [TYPICAL_ROWS, layer.in_channels, 1, (LINE - 1) * layer.stride[0] + layer.kernel_size[0]]
+def typical_image(layer: nn.Conv1d) -> list[int]:
+    return [1, layer.in_channels, 1, TYPICAL_FRAMES]

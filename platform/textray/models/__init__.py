@@ -1,6 +1,6 @@
 """The table of model families."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -23,9 +23,10 @@ from textray.models import (
     vdcnn,
 )
 from textray.models.base import Network
-from textray.models.charcnn_fast import FastCharCNN
-from textray.models.kernels import Kernels
-from textray.models.vdcnn_fast import FastVDCNN
+from textray.models.packed.charcnn import PackedCharCNN
+from textray.models.packed.kernels import Kernels
+from textray.models.packed.vdcnn import PackedVDCNN
+from textray.settings import Device
 from textray.text.characters import Characters
 from textray.text.encoder import Encoder
 from textray.text.spelling import Spelling
@@ -42,6 +43,7 @@ class Family:
     encoder: Encoder  # before it is fitted to a corpus; of a character network, the paper's
     lengths: range | None = None  # from which to fit one, for a network of fixed length
     fast: Callable[[Any, Kernels], nn.Module] = lambda network, _: network  # to take ragged ids
+    is_linear: bool = False  # then its work is hashing and counting, which a GPU does not speed up
 
     @property
     def is_packed(self) -> bool:
@@ -56,16 +58,25 @@ class Family:
 
 
 FAMILIES = {
-    "vdcnn": Family(vdcnn.Shape, vdcnn.VDCNN, vdcnn.SPACE, vdcnn.ENCODER, vdcnn.LENGTHS, FastVDCNN),
+    "vdcnn": Family(
+        vdcnn.Shape, vdcnn.VDCNN, vdcnn.SPACE, vdcnn.ENCODER, vdcnn.LENGTHS, PackedVDCNN
+    ),
     "charcnn": Family(
-        charcnn.Shape, charcnn.CharCNN, charcnn.SPACE, charcnn.ENCODER, charcnn.LENGTHS, FastCharCNN
+        charcnn.Shape,
+        charcnn.CharCNN,
+        charcnn.SPACE,
+        charcnn.ENCODER,
+        charcnn.LENGTHS,
+        PackedCharCNN,
     ),
     "crnn": Family(crnn.Shape, crnn.CRNN, crnn.SPACE, crnn.ENCODER),
-    "ngram": Family(ngram.Shape, ngram.NGram, ngram.SPACE, Spelling()),
-    "bayes": Family(bayes.Shape, bayes.Bayes, bayes.SPACE, Spelling()),
-    "bow": Family(bow.Shape, bow.BagOfWords, bow.SPACE, TERMS),
-    "tfidf": Family(tfidf.Shape, tfidf.TfIdf, tfidf.SPACE, TERMS),
-    "centroids": Family(centroids.Shape, centroids.Centroids, centroids.SPACE, TERMS),
+    "ngram": Family(ngram.Shape, ngram.NGram, ngram.SPACE, Spelling(), is_linear=True),
+    "bayes": Family(bayes.Shape, bayes.Bayes, bayes.SPACE, Spelling(), is_linear=True),
+    "bow": Family(bow.Shape, bow.BagOfWords, bow.SPACE, TERMS, is_linear=True),
+    "tfidf": Family(tfidf.Shape, tfidf.TfIdf, tfidf.SPACE, TERMS, is_linear=True),
+    "centroids": Family(
+        centroids.Shape, centroids.Centroids, centroids.SPACE, TERMS, is_linear=True
+    ),
     "kimcnn": Family(kimcnn.Shape, kimcnn.KimCNN, kimcnn.SPACE, WORDS),
     "dcnn": Family(dcnn.Shape, dcnn.DCNN, dcnn.SPACE, WORDS),
     "lstm": Family(lstm.Shape, lstm.LSTM, lstm.SPACE, WORDS),
@@ -77,3 +88,10 @@ FAMILIES = {
 def family(name: str) -> Family:
     require(name in FAMILIES, f"There is no model family {name!r}. {suggest(name, FAMILIES)}")
     return FAMILIES[name]
+
+
+def device_for(names: Iterable[str], asked: Device) -> Device:
+    """The device for a job of these families. Unless the user chose, linear ones take CPUs."""
+    if asked == "auto" and all(family(name).is_linear for name in names):
+        return "cpu"
+    return asked

@@ -15,7 +15,9 @@ from textray.text.ragged import Ragged
 
 Head = Literal["logistic", "svm"]
 
-PACE = Pace(lr=2, effort=900, most_epochs=5, weight_decay=0, label_smoothing=0.05, noise=0)
+PACE = Pace(
+    lr=2, effort=900, most_epochs=5, weight_decay=0, label_smoothing=0.05, noise=0, most_batch=256
+)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Pace:
     weight_decay: float = 0.05
     label_smoothing: float = 0.1
     noise: float = 0.05
+    most_batch: int = 4096  # rows, to which the default batch grows with the corpus
 
     @classmethod
     def at_width(cls, width: float) -> Self:

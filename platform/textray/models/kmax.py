@@ -12,28 +12,41 @@ FEW = 8
 
 
 def kmax(x: Tensor, k: int) -> Tensor:  # [batch, channels, time] -> [batch, channels, k]
-    with torch.no_grad():
-        if torch.onnx.is_in_onnx_export():  # where TopK does promise that the earliest wins
-            best = x.topk(k).indices.sort().values
-        elif k <= FEW:
-            best = _by_elimination(x, k)
-        else:
-            best = x.argsort(dim=-1, descending=True, stable=True)[..., :k].sort().values
-    return x.gather(-1, best)
+    return x.gather(-1, kmax_positions(x.detach(), k))
 
 
-def _by_elimination(x: Tensor, k: int) -> Tensor:
-    """Take the first maximum k times. Max pooling does that for many channels at once."""
-    left = x[:, :, None].clone(memory_format=torch.channels_last)
+def kmax_positions(x: Tensor, k: int) -> Tensor:
+    """Where each channel's k largest values are, from first to last."""
+    if torch.onnx.is_in_onnx_export():  # where TopK does promise that the earliest wins
+        return x.topk(k).indices.sort().values
+    if k > FEW:
+        return x.argsort(dim=-1, descending=True, stable=True)[..., :k].sort().values
     found: list[Tensor] = []
-    for _ in range(k):
-        _, position = F.max_pool2d(left, (1, x.shape[-1]), return_indices=True)
-        left.scatter_(-1, position, -torch.inf)
-        position = position[:, :, 0, 0].int()
+    for position in (_by_masking if torch.compiler.is_compiling() else _by_pooling)(x, k):
         for i, other in enumerate(found):  # an insertion sort, on all channels at once
             found[i], position = other.minimum(position), other.maximum(position)
         found.append(position)
     return torch.stack(found, dim=-1).long()
+
+
+def _by_pooling(x: Tensor, k: int) -> list[Tensor]:
+    """Take the first maximum k times. Max pooling does that for many channels at once."""
+    left, positions = x[:, :, None].clone(memory_format=torch.channels_last), []
+    for _ in range(k):
+        _, position = F.max_pool2d(left, (1, x.shape[-1]), return_indices=True)
+        left.scatter_(-1, position, -torch.inf)
+        positions.append(position[:, :, 0, 0].int())
+    return positions
+
+
+def _by_masking(x: Tensor, k: int) -> list[Tensor]:
+    """The same, in a form that the compiler can fuse, since it writes nothing between rounds."""
+    time, positions = torch.arange(x.shape[-1], device=x.device), []
+    for _ in range(k):
+        position = x.argmax(dim=-1)
+        x = x.masked_fill(time == position[..., None], -torch.inf)
+        positions.append(position.int())
+    return positions
 
 
 def kmax_within(x: Tensor, lengths: Tensor, k: int | Tensor) -> Tensor:

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from textray.cluster import datasets, nodes, resources, session, waiting
 from textray.cluster.datasets import Failure
 from textray.cluster.resources import Budget
-from textray.console import bar
+from textray.console import bar, say
 from textray.corpus.chunks import FIRST_ROWS, Chunk, Remainder
 from textray.corpus.sources import Source, paths_of
 from textray.errors import require
 from textray.inference.config import StoredModel
-from textray.settings import Hardware, Precision
+from textray.settings import Device, Hardware, Precision
 from textray.text.characters import Characters
 
 if TYPE_CHECKING:
@@ -70,19 +70,27 @@ class Pool:
         workers = min(self.budget.workers, rows // FIRST_ROWS)
         return replace(self, budget=replace(self.budget, workers=workers))
 
+    @property
+    def _device(self) -> Device:
+        """On a GPU worker, `auto` still leaves a blend's linear members to its CPUs."""
+        return self.hardware.device if self.budget.device == "gpu" else "cpu"
+
     def run(
         self, title: str, work: Work[R], model: StoredModel, files: Sequence[Remainder]
     ) -> Iterator[R | Failure]:
         results = self._in_actors if nodes.has_ray() and not self.here else self._here
-        rows, began = 0, time.monotonic()
+        rows, said, began = 0, set[str](), time.monotonic()
         with bar(title) as progress:
             for result in results(partial(_counted, work), model, files):
                 if isinstance(result, Failure):
                     yield result
                     continue
-                rows += result[0]
+                count, notes, outcome = result
+                for note in notes - said:
+                    say(note, "yellow")
+                rows, said = rows + count, said | notes
                 progress(rows, f"{rows:,} rows, {rows / (time.monotonic() - began):,.0f} rows/s")
-                yield result[1]
+                yield outcome
 
     def _in_actors(
         self, work: Work[R], model: StoredModel, files: Sequence[Remainder]
@@ -92,7 +100,7 @@ class Pool:
             from textray.inference.classifier import Classifier
 
             devices.dedicate_process(self.budget.threads)
-            return partial(work, Classifier(model, self.budget.device, self.precision))
+            return partial(work, Classifier(model, self._device, self.precision))
 
         waiting.for_one(self.budget, self.hardware)
         shortage = waiting.Shortage(replace(self.budget, workers=1), self.hardware.wait_minutes)
@@ -104,10 +112,12 @@ class Pool:
         from textray.inference import devices
         from textray.inference.classifier import Classifier
 
-        classifier = Classifier(model, self.budget.device, self.precision)
+        classifier = Classifier(model, self._device, self.precision)
         with devices.threads(nodes.own_cores()):
             yield from datasets.map_chunks_in_turn(partial(work, classifier), files)
 
 
-def _counted(work: Work[R], classifier: "Classifier", chunk: Chunk) -> tuple[int, R]:
-    return len(chunk), work(classifier, chunk)
+def _counted(work: Work[R], classifier: "Classifier", chunk: Chunk) -> tuple[int, set[str], R]:
+    """A chunk's rows, what the worker has to tell the user, and the work's result."""
+    outcome = work(classifier, chunk)
+    return len(chunk), set(classifier.notes), outcome

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from textray import places
-from textray.cluster import datasets, visibility
+from textray.cluster import datasets, resources, visibility
 from textray.console import counted
 from textray.corpus import chunks, labels
 from textray.corpus.chunks import Chunk
@@ -30,7 +30,7 @@ def evaluate(job: EvaluateJob) -> Evaluation:
     sources = models.inputs(model, job.data, job.reading, labelled=True)
     report = _destination(job.report, sources) if job.report else None
     with session_for(job.hardware, model, sources):
-        pool = Pool.fit(job.hardware, job.precision)
+        pool = Pool.fit(resources.suited(job.hardware, model.families), job.precision)
         visibility.check_with_a_worker(visibility.of_inputs(sources), pool.budget, job.hardware)
         review = measure(model, sources, pool)
 

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, replace
 
 from textray import places
-from textray.cluster import visibility
+from textray.cluster import resources, visibility
 from textray.cluster.datasets import Failure
 from textray.console import say
 from textray.corpus.chunks import Remainder
@@ -77,7 +77,7 @@ def _drift(model: StoredModel, sums: Sums) -> Drift:
 
 
 def _score(job: ScoreJob, model: StoredModel, remainders: list[Remainder], writer: Writer) -> None:
-    pool = actors.Pool.fit(job.hardware, job.precision)
+    pool = actors.Pool.fit(resources.suited(job.hardware, model.families), job.precision)
     sources = [remainder.source for remainder in remainders]
     needs = visibility.of_inputs(sources) + visibility.of_out(writer.folder)
     visibility.check_with_a_worker(needs, pool.budget, job.hardware)

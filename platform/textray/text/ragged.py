@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 PADDING = 0
+LONG_ROW = 128  # values; past this, copying row by row is quicker than indexing each value
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -54,7 +55,16 @@ class Ragged:
     def take(self, rows: np.ndarray) -> Self:
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
-        return type(self)(self.values[ranges(starts, lengths)], offsets_of(lengths))
+        offsets = offsets_of(lengths)
+        if offsets[-1] <= LONG_ROW * len(rows):
+            return type(self)(self.values[ranges(starts, lengths)], offsets)
+        bounds = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
+        return type(self)(np.concatenate([self.values[a:b] for a, b in bounds]), offsets)
+
+    def slice(self, start: int, end: int) -> Self:
+        """These rows, without a copy of their values."""
+        offsets = self.offsets[start : end + 1]
+        return type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def cut(self, length: int) -> Self:
         """The start of each row."""

@@ -1,6 +1,7 @@
 """The augmentation of Zhang, Zhao and LeCun: swap a few words of a text for their synonyms."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -41,11 +42,14 @@ class Thesaurus:
         require(synonyms, problem)
         return cls(synonyms)
 
-    def vary(self, fields: pa.LargeListArray, rng: np.random.Generator) -> pa.LargeListArray:
-        rows = fields.to_pylist()
-        swaps = rng.geometric(1 - P, len(rows)) - 1
-        for row in np.flatnonzero(swaps):
-            rows[row] = self._swap(rows[row], swaps[row], rng)
+    def vary(
+        self, fields: pa.LargeListArray, draws: Iterable[np.random.Generator]
+    ) -> pa.LargeListArray:
+        """Each row has a generator, so its swaps do not depend on which other rows are varied."""
+        rows = []
+        for row, rng in zip(fields.to_pylist(), draws, strict=True):
+            swaps = rng.geometric(1 - P) - 1
+            rows.append(self._swap(row, swaps, rng) if swaps else row)
         return pa.array(rows, fields.type)
 
     def _swap(self, fields: list[str], swaps: int, rng: np.random.Generator) -> list[str]:

@@ -1,19 +1,24 @@
-"""The global batch, as a pure function of seed, epoch and step.
+"""The global batch, as a pure function of seed, epoch and step, and each worker's share of it.
 
 So all workers agree on every batch and on the number of steps, whatever their count. A pass takes
 the shards in a random order, and each shard's rows in a random order. Since a shard is an even
-sample of the corpus, that mixes the rows well while only one shard is open.
+sample of the corpus, that mixes the rows well while only one shard is in use. A worker's rows lie
+all over that shard, so it reads the whole file, but it copies and encodes only its own rows.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
-from textray.corpus.examples import Examples
+from textray.corpus.examples import Examples, dealt
 from textray.corpus.ids import Augmenter, IdShard
-from textray.text.ragged import offsets_of
+from textray.text.ragged import Ragged, offsets_of, ranges
 
 
 def rows_in(steps: int, rows: int, batch_size: int) -> int:
@@ -33,6 +38,31 @@ def first_rows(shards: Sequence[IdShard], most: int, at_once: int = 512) -> Iter
         most -= shard.rows
 
 
+class Share(NamedTuple):
+    """One worker's rows of a batch."""
+
+    rows: Examples
+    batch_labels: np.ndarray  # of all workers' rows, over which the loss is a weighted mean
+
+    @classmethod
+    def of(cls, batch: Examples, rank: int = 0, workers: int = 1) -> Self:
+        return cls(batch.share(rank, workers), batch.labels)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Hide some ids, afresh at each step, so that a small corpus cannot be memorised."""
+
+    share: float
+    unknown: int  # the id that takes their place
+
+
+class _Loaded(NamedTuple):
+    examples: Examples
+    lengths: np.ndarray
+    texts: pa.LargeListArray | None  # if there is a thesaurus
+
+
 class Batches:
     def __init__(
         self,
@@ -41,44 +71,81 @@ class Batches:
         seed: int,
         balanced: bool = False,
         augmenter: Augmenter | None = None,
+        noise: Noise | None = None,
     ) -> None:
         self.shards, self.seed, self.balanced = shards, seed, balanced
-        self.batch_size, self.augmenter = batch_size, augmenter
+        self.batch_size, self.augmenter, self.noise = batch_size, augmenter, noise
         self.sizes = np.array([shard.rows for shard in shards])
         self.steps_per_pass = -(-int(self.sizes.sum()) // batch_size)
-        self._open = lru_cache(maxsize=2)(self._shuffle)
+        self._loader = ThreadPoolExecutor(1)
+        self._loading = lru_cache(maxsize=2)(self._start_loading)  # the one in use, and the next
+        self._order = lru_cache(maxsize=2)(self._order_shards)
+        self._open = lru_cache(maxsize=1)(self._shuffle)
 
-    def __getitem__(self, step: int) -> Examples:
+    def share(self, step: int, rank: int = 0, workers: int = 1) -> Share:
+        """A worker's rows, which are the same whichever worker they fall to."""
+        parts = self._parts(step)
+        labels = np.concatenate([shard.examples.labels[rows] for shard, rows in parts])
+        lengths = np.concatenate([shard.lengths[rows] for shard, rows in parts])
+        mine = np.sort(dealt(lengths, rank, workers))  # places in the batch
+
+        taken, bounds = [], offsets_of(np.array([len(rows) for _, rows in parts]))
+        for (shard, rows), (start, end) in zip(parts, pairwise(bounds), strict=True):
+            if len(places := mine[(start <= mine) & (mine < end)]):
+                taken.append(self._ids(shard, rows[places - start], step, places))
+        ids = self._with_noise(Ragged.concatenate(taken), step, offsets_of(lengths), mine)
+        return Share(Examples(ids, labels[mine]), labels)
+
+    def _parts(self, step: int) -> list[tuple[_Loaded, np.ndarray]]:
+        """The shards that a batch draws on, each with its rows."""
         epoch, place = divmod(step, self.steps_per_pass)
-        order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.shards))
-        starts = offsets_of(self.sizes[order])
+        _, starts = self._order(epoch)
         first, end = (rows_in(i, int(starts[-1]), self.batch_size) for i in (place, place + 1))
-
         parts = []
-        for i in range(starts.searchsorted(first, "right") - 1, starts.searchsorted(end)):
-            examples, rows = self._open(epoch, order[i])
-            parts.append(examples.take(rows[max(first - starts[i], 0) : end - starts[i]]))
-        return Examples.concatenate(parts)
+        for turn in range(starts.searchsorted(first, "right") - 1, starts.searchsorted(end)):
+            shard, rows = self._open(epoch, turn)
+            parts.append((shard, rows[max(first - starts[turn], 0) : end - starts[turn]]))
+        return parts
 
-    def _shuffle(self, epoch: int, shard: int) -> tuple[Examples, np.ndarray]:
-        if self.augmenter:
-            swaps = np.random.default_rng([self.seed, 3, epoch, shard])
-            examples = self.augmenter.load(self.shards[shard], swaps)
-        else:
-            examples = self.shards[shard].load()
-        rng = np.random.default_rng([self.seed, 1, epoch, shard])
+    def _ids(self, shard: _Loaded, rows: np.ndarray, step: int, places: np.ndarray) -> Ragged:
+        if self.augmenter is None or shard.texts is None:
+            return shard.examples.ids.take(rows)
+        draws = (np.random.default_rng([self.seed, 3, step, place]) for place in places)
+        return self.augmenter.encode(shard.texts.take(rows), draws)
+
+    def _with_noise(self, ids: Ragged, step: int, offsets: np.ndarray, mine: np.ndarray) -> Ragged:
+        """The draws are laid out by the whole batch's stored rows, which start at `offsets`."""
+        if not (self.noise and self.noise.share and offsets[-1]):
+            return ids
+        draws = np.random.default_rng([self.seed, 2, step + 1]).random(offsets[-1])
+        # A row that the thesaurus has lengthened runs on into the next one's draws.
+        hidden = draws.take(ranges(offsets[mine], ids.lengths), mode="wrap") < self.noise.share
+        return replace(ids, values=np.where(hidden, self.noise.unknown, ids.values))
+
+    def _order_shards(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The shards in the order of a pass, and the row of the pass at which each starts."""
+        order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.shards))
+        return order, offsets_of(self.sizes[order])
+
+    def _shuffle(self, epoch: int, turn: int) -> tuple[_Loaded, np.ndarray]:
+        """The shard whose turn it is, and the order of its rows. The next one starts to load."""
+        number = int(self._order(epoch)[0][turn])
+        loading = self._loading(number)
+        passes, next_turn = divmod(turn + 1, len(self.shards))
+        self._loading(int(self._order(epoch + passes)[0][next_turn]))
+
+        shard, rng = loading.result(), np.random.default_rng([self.seed, 1, epoch, number])
+        labels = shard.examples.labels
         if not self.balanced:
-            return examples, rng.permutation(len(examples))
+            return shard, rng.permutation(len(labels))
         # The papers' draw: a class at random, then one of its rows, with replacement.
-        rarity = 1 / np.bincount(examples.labels)[examples.labels]
-        return examples, rng.choice(len(examples), len(examples), p=rarity / rarity.sum())
+        rarity = 1 / np.bincount(labels)[labels]
+        return shard, rng.choice(len(labels), len(labels), p=rarity / rarity.sum())
+
+    def _start_loading(self, number: int) -> Future[_Loaded]:
+        return self._loader.submit(_load, self.shards[number], self.augmenter is not None)
 
 
-def with_noise(batch: Examples, share: float, unknown: int, seed: int, step: int) -> Examples:
-    """Hide some ids, afresh at each step, so that a small corpus cannot be memorised."""
-    if not share:
-        return batch
-    hidden = np.random.default_rng([seed, 2, step]).random(len(batch.ids.values)) < share
-    return replace(
-        batch, ids=replace(batch.ids, values=np.where(hidden, unknown, batch.ids.values))
-    )
+def _load(shard: IdShard, with_texts: bool) -> _Loaded:
+    examples = shard.load()
+    return _Loaded(examples, examples.ids.lengths, shard.load_texts() if with_texts else None)

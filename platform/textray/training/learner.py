@@ -1,27 +1,47 @@
-"""One optimiser step, on one worker or on many."""
+"""One optimiser step, on one worker or on many.
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+A step has two parts. `prepare` is the host's, and may run ahead on another thread. `learn` is the
+device's: the gradients of each piece of the worker's rows, one all-reduce, and the update.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from textray import models
 from textray.corpus.examples import Examples
-from textray.inference.devices import rank_and_workers
+from textray.inference import devices
 from textray.models.base import Network
-from textray.models.kernels import Kernels
+from textray.models.packed.kernels import Kernels
+from textray.models.packed.network import PackedNetwork, has_fixed_shapes, pinned, send
+from textray.models.packed.strip import Size, Strip, with_filler
 from textray.models.tables import divide
-from textray.models.transfer import send
 from textray.stored import under
+from textray.text.ragged import Ragged
 from textray.training import memory, optimisers
+from textray.training.batches import Share
+from textray.training.gradients import Gradients
 from textray.training.schedule import Schedule
 
 MAX_GRADIENT_NORM = 1.0
+CPU_ROWS = 256  # at once. A CPU is no faster on more, and gets no second try if memory runs out.
+
+Backward = Callable[[], Tensor]  # adds a piece's gradients to the weights', and returns its loss
+
+
+@dataclass(frozen=True)
+class Way:
+    """A way to take a step. All give the same result, and `startup.py` finds the fastest."""
+
+    prepare: Callable[[Examples, np.ndarray], Backward]  # from rows and their parts of the loss
+    update: Callable[[], None]
 
 
 class Learner:
@@ -36,53 +56,108 @@ class Learner:
     ) -> None:
         """With a `sample` of the rows, a batch that would not fit in memory is taken in pieces."""
         self.network, self.schedule, self.half = network, schedule, half
-        self.rank, self.workers = rank_and_workers()
+        self.rank, self.workers = devices.rank_and_workers()
         weight = next(filter(Tensor.is_floating_point, network.parameters()))
-        self.device = weight.device
-        self.class_weights, self.dtype = class_weights, weight.dtype
+        self.device, self.dtype, self.class_weights = weight.device, weight.dtype, class_weights
+        self.synchronise()  # before the memory probe, since NCCL takes its memory at first use
+
+        self.fast = models.family(family).fast(network, Kernels())
+        self.can_capture = isinstance(self.fast, PackedNetwork) and has_fixed_shapes(self.device)
         self.optimisers = optimisers.for_recipe(network, schedule)
         self.scaler = torch.GradScaler(self.device.type, enabled=half == torch.float16)
+        # A number would be frozen into a graph.
+        self.rate: Tensor | float = torch.zeros((), device=self.device) if self.can_capture else 0
 
         # A table needs no clipping, as its optimiser bounds each row's step.
         tables, self.clipped = divide(network)
         for table in tables:
             table.sparse = self.device.type == "cpu"  # NCCL sums no sparse gradients
+        sparse = [table.weight for table in tables if table.sparse]
+        dense = self.clipped + [table.weight for table in tables if not table.sparse]
+        self.gradients = Gradients(dense, sparse, flat=self.can_capture or self.workers > 1)
 
-        self.fast = models.family(family).fast(network, Kernels())
+        self.way = self.packed_way() if self.can_capture else self.direct_way(self.fast, half)
         self.at_once = -(-schedule.batch_size // self.workers)
+        if self.device.type == "cpu":
+            self.at_once = min(self.at_once, CPU_ROWS)
         if sample:
-            self.at_once = memory.rows_that_fit(self._backward, network, sample, self.at_once)
-        self.unshared: Callable[[], AbstractContextManager[None]] = nullcontext
-        if self.workers > 1:
-            self.fast = DistributedDataParallel(self.fast, gradient_as_bucket_view=True)
-            self.unshared = self.fast.no_sync
+            self.at_once = memory.rows_that_fit(self._probe, network, sample, self.at_once)
 
     def step(self, batch: Examples, step: int, lr: float | None = None) -> Tensor:
-        """Learn from this worker's share of the global batch, and return that share's loss."""
-        pieces = -(-len(range(self.rank, len(batch), self.workers)) // self.at_once)
-        hands = self.workers * pieces
-        *earlier, last = (batch.share(i, hands) for i in range(self.rank, hands, self.workers))
-        # DDP averages over workers. Scaled so, that is the weighted mean over the global batch.
-        whole = self.class_weights[batch.labels].sum() / self.workers
+        """Both parts of a step, on this worker's share of a whole batch."""
+        return self.learn(self.prepare(Share.of(batch, self.rank, self.workers)), step, lr)
 
+    def prepare(self, share: Share) -> list[Backward]:
+        whole = self.class_weights[share.batch_labels].sum()
+        return [
+            self.way.prepare(piece, self.class_weights[piece.labels] / whole)
+            for piece in self.pieces(share.rows)
+        ]
+
+    def pieces(self, rows: Examples) -> list[Examples]:
+        count = -(-len(rows) // self.at_once)
+        return [rows.share(i, count) for i in range(count)]
+
+    def learn(self, pieces: Sequence[Backward], step: int, lr: float | None = None) -> Tensor:
+        """Take the step, and return the batch's loss as far as this worker's rows show it."""
         self._seed_dropout(step)
-        with self.unshared():
-            losses = [self._backward(piece, whole) for piece in earlier]
-        loss = sum(losses, self._backward(last, whole))
-        self.update(self.schedule.rate(step) if lr is None else lr)
-        return loss
+        loss = torch.stack([backward() for backward in pieces]).sum()
+        if self.workers > 1:
+            self.gradients.sum_over_workers(in_bf16=self.half == torch.bfloat16)
+        self.set_rate(self.schedule.rate(step) if lr is None else lr)
+        self.way.update()
+        return loss * self.workers
 
-    def _backward(self, rows: Examples, whole: float = 1) -> Tensor:
-        labels = send(rows.labels.astype(np.int64), self.device)
-        shares = send(self.class_weights[rows.labels] / whole, self.device).to(self.dtype)
+    def direct_way(self, forward: Callable[[Ragged], Tensor], half: torch.dtype | None) -> Way:
+        """For a network that takes its ids to the device by itself."""
+
+        def loss(ids: Ragged, *targets: Tensor) -> Tensor:
+            with devices.autocast(self.device, half):
+                return self._loss(forward(ids), *targets)
+
+        def backward(ids: Ragged, targets: list[Tensor]) -> Tensor:
+            return self.backward(loss, ids, *send(targets, self.device))
+
+        def prepare(rows: Examples, parts: np.ndarray) -> Backward:
+            return partial(backward, rows.ids, self._targets(rows.labels, parts))
+
+        return Way(prepare, self.update)
+
+    def packed_way(self) -> Way:
+        """For a packed network, whose strip is made on the host and so can be made ahead."""
+
+        def backward(tensors: list[Tensor]) -> Tensor:
+            return self.backward(self.packed_loss, *send(tensors, self.device))
+
+        def prepare(rows: Examples, parts: np.ndarray) -> Backward:
+            return partial(backward, self.pack(rows, parts, self.packed.size_for(rows.ids)))
+
+        return Way(prepare, self.update)
+
+    @property
+    def packed(self) -> PackedNetwork[Any]:
+        assert isinstance(self.fast, PackedNetwork)
+        return self.fast
+
+    def pack(self, rows: Examples, parts: np.ndarray, size: Size) -> list[Tensor]:
+        """The inputs of `packed_loss`, on the host. A filler row has no part in the loss."""
+        targets = self._targets(with_filler(rows.labels, size), with_filler(parts, size))
+        return pinned([*targets, *self.packed.layout.pack(rows.ids, size)], self.device)
+
+    def packed_loss(self, labels: Tensor, parts: Tensor, *strip: Tensor) -> Tensor:
+        with devices.autocast(self.device, self.half):
+            return self._loss(self.packed.logits(Strip(*strip)), labels, parts)
+
+    def backward(self, loss_of: Callable[..., Tensor], *inputs: Any) -> Tensor:
         self.fast.train()
-        with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-            losses = self.network.losses(self.fast(rows.ids), labels, self.schedule.label_smoothing)
-        loss = (losses * shares).sum()
+        loss = loss_of(*inputs)
         self.scaler.scale(loss).backward()
         return loss.detach()
 
-    def update(self, lr: float) -> None:
+    def set_rate(self, lr: float) -> None:
+        self.rate = self.rate.fill_(lr) if isinstance(self.rate, Tensor) else lr
+
+    def update(self) -> None:
         """Apply the gradients, and clear them."""
         for optimiser in self.optimisers:
             self.scaler.unscale_(optimiser)
@@ -94,10 +169,20 @@ class Learner:
             )
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = lr * group.get("scale", 1)
+                group["lr"] = self.rate * group.get("scale", 1)
             self.scaler.step(optimiser)
         self.scaler.update()
-        self.network.zero_grad()
+        self.gradients.clear()
+
+    def synchronise(self) -> None:
+        """Give every worker the first one's network.
+
+        Each keeps batch norm's statistics for its own rows, and cards of different kinds round an
+        update differently.
+        """
+        if self.workers > 1:
+            for tensor in self.network.state_dict().values():
+                dist.broadcast(tensor, 0)
 
     def state(self) -> dict[str, Tensor]:
         """All that the next step depends on, beside its number."""
@@ -109,6 +194,7 @@ class Learner:
         return state | {f"scaler/{name}": torch.tensor(value) for name, value in scaler.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
+        """Take up a checkpoint. The optimisers get new tensors, so no graph may be recorded yet."""
         self.network.load_state_dict(under("network/", state))
         for i, optimiser in enumerate(self.optimisers):
             slots: dict[int, dict[str, Tensor]] = {}
@@ -116,8 +202,50 @@ class Learner:
                 weight, slot = key.split("/")
                 slots.setdefault(int(weight), {})[slot] = value
             optimiser.load_state_dict(optimiser.state_dict() | {"state": slots})
+        self._restore_scaler(state)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {name: tensor.to("cpu", copy=True) for name, tensor in self.state().items()}
+
+    def roll_back(self, snapshot: dict[str, Tensor]) -> None:
+        """Go back to a snapshot, in place. An optimiser's slot that it lacks began as zeros."""
+        for name, tensor in self.state().items():
+            tensor.copy_(snapshot.get(name, tensor.new_zeros(())))
+        if self.scaler.is_enabled():  # it may be half-way through an update that failed
+            self.scaler.scale(torch.ones((), device=self.device))
+            self.scaler.update(new_scale=1.0)
+        self._restore_scaler(snapshot)
+        self.gradients.clear()
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Undo whatever steps are taken meanwhile."""
+        before = self.snapshot()
+        try:
+            yield
+        finally:
+            self.roll_back(before)
+
+    def _restore_scaler(self, state: dict[str, Tensor]) -> None:
         if scaler := under("scaler/", state):
             self.scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
+
+    def _targets(self, labels: np.ndarray, parts: np.ndarray) -> list[Tensor]:
+        return [torch.from_numpy(labels.astype(np.int64)), torch.from_numpy(parts).to(self.dtype)]
+
+    def _loss(self, logits: Tensor, labels: Tensor, parts: Tensor) -> Tensor:
+        return (self.network.losses(logits, labels, self.schedule.label_smoothing) * parts).sum()
+
+    def _probe(self, rows: Examples) -> None:
+        """Do the most that these rows may be put through, which includes the start-up check."""
+        ways = [self.way]
+        if self.can_capture:
+            ways.append(self.direct_way(self.packed.plain_logits, half=None))
+        try:
+            for way in ways:
+                way.prepare(rows, np.zeros(len(rows)))()
+        finally:
+            self.gradients.clear()
 
     def _seed_dropout(self, step: int) -> None:
         """Each worker draws its own, afresh at each step, so there is no random state to save."""
@@ -126,15 +254,3 @@ class Learner:
         if self.device.type == "cuda":
             generator = torch.cuda.default_generators[self.device.index]
         generator.manual_seed(int(seed[0]))
-
-    def pool_statistics(self) -> None:
-        """Average batch norm's running statistics, so that all workers hold one model."""
-        if self.workers > 1:
-            for buffer in filter(Tensor.is_floating_point, self.network.buffers()):
-                dist.all_reduce(buffer.div_(self.workers))
-
-    def gather(self, mine: Any) -> list[Any]:
-        everyone = [mine] * self.workers
-        if self.workers > 1:
-            dist.all_gather_object(everyone, mine)
-        return everyone

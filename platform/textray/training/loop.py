@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import safetensors.torch
@@ -14,16 +16,19 @@ from textray.corpus.ids import Augmenter, IdShard
 from textray.inference import devices, network
 from textray.inference.config import ModelConfig, StoredModel
 from textray.inference.engine import Engine
+from textray.models.packed.network import has_fixed_shapes
 from textray.places import Place
 from textray.settings import Recovery
-from textray.training import checkpoint
-from textray.training.batches import Batches, first_rows, with_noise
+from textray.training import checkpoint, startup
+from textray.training.ahead import ahead
+from textray.training.batches import Batches, Noise, Share, first_rows
 from textray.training.checkpoint import Progress, Validated
-from textray.training.learner import Learner
+from textray.training.learner import Backward, Learner
 from textray.training.metrics import Metrics, Tally
 from textray.training.schedule import Schedule
 
 REPORT_SECONDS = 1.0
+STEPS_AHEAD = 8  # that the host prepares while a GPU works
 OBSERVED_ROWS = 2**20
 CLOCK_STEPS = 10  # how often DDP workers compare clocks, for which all must wait
 
@@ -63,7 +68,16 @@ class Timed:
     rows_per_second: float
 
 
-Event = Trained | Timed | Validated
+@dataclass(frozen=True)
+class Checked:
+    """The way to step that the start-up check chose on a GPU."""
+
+    step: int
+    way: str
+    note: str | None  # if a way that should have been better was not taken
+
+
+Event = Trained | Timed | Validated | Checked
 
 
 def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> None:
@@ -73,29 +87,53 @@ def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> No
     diverges. At a pause it validates, saves and returns, and another call goes on as if there had
     been none.
     """
-    progress = Progress.read(task.checkpoint)
-    schedule, learner = task.schedule, _learner(task, device, resuming=progress.step > 0)
+    progress, schedule = Progress.read(task.checkpoint), task.schedule
+    learner = _learner(task, device, resuming=progress.step > 0)
+    noise = Noise(schedule.noise, task.config.encoder.unknown)
     batches = Batches(
-        task.train, schedule.batch_size, schedule.seed, schedule.paper, task.augmenter
+        task.train, schedule.batch_size, schedule.seed, schedule.paper, task.augmenter, noise
     )
+    share_at = partial(batches.share, rank=learner.rank, workers=learner.workers)
+    if progress.step:
+        learner.restore(checkpoint.load(task.checkpoint))
+        if learner.rank == 0:
+            _keep_if_best(task, learner, progress)
+    if learner.can_capture:
+        task = _check_ways(task, learner, share_at, progress.step, report)
+
+    def prepare(step: int) -> tuple[list[Backward], int]:
+        share = share_at(step)
+        return learner.prepare(share), len(share.batch_labels)
+
+    steps = range(progress.step, schedule.steps)
+    # On a CPU, a second thread would only take a core from the first.
+    prepared = ahead(prepare, steps, STEPS_AHEAD if has_fixed_shapes(device) else 0)
+    with closing(prepared):
+        _train(task, learner, prepared, progress, report)
+
+
+def _train(
+    task: Task,
+    learner: Learner,
+    prepared: Iterator[tuple[list[Backward], int]],
+    progress: Progress,
+    report: Callable[[Event], None],
+) -> None:
+    schedule, leads = task.schedule, learner.rank == 0
     parts = (shard.load().share(learner.rank, learner.workers) for shard in task.validation)
     validation = Examples.concatenate(list(parts))
-    unknown, leads = task.config.encoder.unknown, learner.rank == 0
-    if progress.step:
-        _resume(task, learner, batches, progress)
 
     losses, rows, pausing = [], 0, False
     reported = saved = time.monotonic()
-    began, now = _clock(task, learner), 0.0
+    began, now = _clock(task), 0.0
     while not (progress.finished or pausing):
         step, spent = progress.step + 1, max(now - began, 0) / (task.seconds or math.inf)
-        batch = with_noise(batches[step - 1], schedule.noise, unknown, schedule.seed, step)
-        lr = schedule.rate(step - 1, spent)
-        losses.append(learner.step(batch, step - 1, lr))
-        progress, rows = replace(progress, step=step), rows + len(batch)
+        (pieces, batch_rows), lr = next(prepared), schedule.rate(step - 1, spent)
+        losses.append(learner.learn(pieces, step - 1, lr))
+        progress, rows = replace(progress, step=step), rows + batch_rows
 
         if learner.workers == 1 or step % CLOCK_STEPS == 0:
-            now = _clock(task, learner)
+            now = _clock(task)
         pausing = step == task.pause_step or (task.pause_time is not None and now > task.pause_time)
         validating = pausing or spent >= 1 or schedule.validates_after(step)
         if validating or time.monotonic() - reported > REPORT_SECONDS:
@@ -122,7 +160,7 @@ def _learner(task: Task, device: torch.device, resuming: bool) -> Learner:
     torch.manual_seed(task.schedule.seed)
     net = network.build(task.config)
     net.initialise(task.schedule.paper)
-    if not resuming and devices.rank_and_workers()[0] == 0:  # DDP hands its weights to the others
+    if not resuming and devices.rank_and_workers()[0] == 0:  # it hands its weights to the others
         if task.base:
             network.inherit(net, task.config.labels, task.base)
         elif task.pretrained:
@@ -133,20 +171,31 @@ def _learner(task: Task, device: torch.device, resuming: bool) -> Learner:
     return Learner(task.config.family, net, task.schedule, task.class_weights, half, sample)
 
 
-def _resume(task: Task, learner: Learner, batches: Batches, progress: Progress) -> None:
-    # DDP regroups the gradients after its first step, and so sums them in another order.
-    # With that step spent here, the next rounds just as it would have in an unbroken run.
-    learner.step(batches[progress.step], progress.step - 1)
-    learner.restore(checkpoint.load(task.checkpoint))
+def _check_ways(
+    task: Task,
+    learner: Learner,
+    share_at: Callable[[int], Share],
+    step: int,
+    report: Callable[[Event], None],
+) -> Task:
+    """Give the learner its fastest way, and return the task with the time that is left."""
+    began = _clock(task)
+    shares = [share_at(step + i).rows for i in range(startup.SAMPLE_STEPS)]
+    most_seconds = min(task.seconds or math.inf, (task.pause_time or math.inf) - began)
+    steps = (task.pause_step or task.schedule.steps) - step
+    selection = startup.choose_way(learner, shares, steps, most_seconds)
     if learner.rank == 0:
-        _keep_if_best(task, learner, progress)
+        report(Checked(step, selection.name, selection.note))
+    if task.seconds is None:
+        return task
+    return replace(task, seconds=max(task.seconds - (_clock(task) - began), task.seconds / 2))
 
 
-def _clock(task: Task, learner: Learner) -> float:
+def _clock(task: Task) -> float:
     """The time, the same on all workers. It stands still for a task that has no use for it."""
     if task.pause_time is None and task.seconds is None:
         return 0
-    return max(learner.gather(time.time()))
+    return max(devices.gather(time.time()))
 
 
 def _keep_if_best(task: Task, learner: Learner, progress: Progress) -> None:
@@ -157,7 +206,7 @@ def _keep_if_best(task: Task, learner: Learner, progress: Progress) -> None:
 
 def _validate(task: Task, learner: Learner, mine: Examples) -> tuple[Metrics, float]:
     """The metrics of all workers' rows, and the rows that this one scored in a second."""
-    learner.pool_statistics()
+    learner.synchronise()
     labels, tally, speed = task.config.labels, Tally(), 0.0
     if len(mine):
         engine = Engine(task.config.family, learner.network, learner.device)
@@ -165,7 +214,7 @@ def _validate(task: Task, learner: Learner, mine: Examples) -> tuple[Metrics, fl
         probabilities = engine.probabilities(mine.ids)
         speed = len(mine) / (time.perf_counter() - began)
         tally = Tally.of(probabilities, [labels[i] for i in mine.labels], labels)
-    return sum(learner.gather(tally), Tally()).metrics(labels), speed
+    return sum(devices.gather(tally), Tally()).metrics(labels), speed
 
 
 def _judge(task: Task, progress: Progress, metrics: Metrics, out_of_time: bool) -> Progress:

@@ -1,6 +1,6 @@
 """How many rows a GPU can learn from at once.
 
-It is found out before training starts: DDP cannot go on from a step that failed half-way.
+It is found out before training starts: workers cannot go on from a step that failed half-way.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from textray.corpus.examples import Examples
 from textray.errors import TextrayError
 from textray.inference.devices import NO_MEMORY
 
-COPIES = 3  # of the weights, that the optimisers and DDP have yet to make
+COPIES = 3  # of the weights, that the optimisers and the all-reduce have yet to make
 
 
 def rows_that_fit(
@@ -25,7 +25,7 @@ def rows_that_fit(
     while True:
         try:
             _reserved = [torch.empty_like(weight) for weight in trained * COPIES]
-            backward(sample.take(np.full(rows, sample.ids.lengths.argmax())))
+            backward(longest_rows(sample, rows))
             return rows
         except torch.OutOfMemoryError as error:
             if rows == 1:
@@ -33,6 +33,11 @@ def rows_that_fit(
             rows = -(-rows // 2)
         finally:
             _reserved = []
-            network.zero_grad()
             for buffer, before in zip(network.buffers(), statistics, strict=True):
                 buffer.copy_(before)
+            torch.cuda.empty_cache()  # NCCL and the graphs cannot use what torch keeps in hand
+
+
+def longest_rows(sample: Examples, rows: int) -> Examples:
+    """So many copies of the longest row."""
+    return sample.take(np.full(rows, sample.ids.lengths.argmax()))

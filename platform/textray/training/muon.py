@@ -1,8 +1,8 @@
 """Muon (Jordan et al., 2024) for convolution kernels.
 
 It steps along the momentum with all singular values set near 1, so that rare n-grams are learned
-as fast as common ones. torch's own takes only matrices, and works in bf16 on any processor,
-which is very slow on those that must emulate it.
+as fast as common ones. torch's own takes only matrices, one at a time, and works in bf16 on any
+processor, which is very slow on those that must emulate it.
 """
 
 import math
@@ -13,11 +13,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from textray.inference.devices import has_bf16, rank_and_workers
+from textray.inference.devices import all_have_bf16, rank_and_workers
+from textray.models.packed.network import has_fixed_shapes
 
 MOMENTUM = 0.95
 NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 ADAM_RMS = 0.2  # updates are scaled to AdamW's usual size, so that both take like rates
+SPARE_WORK = 2**32  # multiplications that padding may add to a stack's product, on a GPU
 
 
 class Muon(torch.optim.Optimizer):
@@ -27,49 +29,94 @@ class Muon(torch.optim.Optimizer):
 
     def __init__(self, kernels: Sequence[Tensor], lr: float, weight_decay: float) -> None:
         super().__init__(kernels, {"lr": lr, "weight_decay": weight_decay})
+        self.on_gpu = has_fixed_shapes(kernels[0].device)
+        self.in_bf16 = all_have_bf16(kernels[0].device) and kernels[0].dtype == torch.float32
+        self.stacks = _stacks(kernels, SPARE_WORK if self.on_gpu else 0)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        """Workers hold the same gradients, so each works out some updates and sends them round.
-
-        All keep every momentum, which costs little, so that any one of them can save the state.
-        """
         [group] = self.param_groups
-        rank, workers = rank_and_workers()
-        sound: Tensor | float = 1.0
+        kernels, lr = group["params"], group["lr"]
         if hasattr(self, "found_inf"):
-            sound = (self.found_inf == 0).float()
-            for kernel in group["params"]:
-                kernel.grad.masked_fill_(self.found_inf > 0, 0)
-        for kernel in group["params"]:
+            overflowed = self.found_inf.reshape(()) > 0
+            lr = lr * ~overflowed
+            for kernel in kernels:
+                kernel.grad.masked_fill_(overflowed, 0)
+        for kernel in kernels:
             if "momentum" not in self.state[kernel]:
                 self.state[kernel]["momentum"] = torch.zeros_like(kernel)
-            self.state[kernel]["momentum"].lerp_(kernel.grad, (1 - MOMENTUM) * sound)
-        updates = [
-            self._update(kernel) if i % workers == rank else torch.empty_like(kernel)
-            for i, kernel in enumerate(group["params"])
+        gradients = [kernel.grad for kernel in kernels]
+        momenta = [self.state[kernel]["momentum"] for kernel in kernels]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        ahead = torch._foreach_lerp(gradients, momenta, MOMENTUM)
+
+        torch._foreach_mul_(kernels, 1 - lr * group["weight_decay"])
+        updates = self._updates(dict(zip(kernels, ahead, strict=True)))
+        for stack, update in zip(self.stacks, updates, strict=True):
+            torch._foreach_sub_(stack.kernels, stack.views(update.mul_(stack.scales * lr)))
+
+    def _updates(self, directions: dict[Tensor, Tensor]) -> list[Tensor]:
+        """Workers hold the same gradients. CPUs share the work out; a GPU is quicker alone."""
+        rank, workers = (0, 1) if self.on_gpu else rank_and_workers()
+        updates = []
+        for number, stack in enumerate(self.stacks):
+            matrices = stack.scales.new_zeros(stack.shape)
+            if number % workers == rank:
+                torch._foreach_copy_(stack.views(matrices), [directions[k] for k in stack.kernels])
+                matrices.copy_(_orthogonalise(matrices, self.in_bf16))
+            updates.append(matrices)
+        if workers > 1:
+            for number, update in enumerate(updates):
+                dist.broadcast(update, number % workers)
+        return updates
+
+
+class _Stack:
+    """Kernels as matrices of one shape. The zeros that pad them stay zeros, and change nothing."""
+
+    def __init__(self, kernels: list[Tensor]) -> None:
+        self.kernels, self.shape = kernels, (len(kernels), *_common_shape(kernels))
+        scales = [ADAM_RMS * math.sqrt(max(_common_shape([kernel]))) for kernel in kernels]
+        self.scales = kernels[0].new_tensor(scales)[:, None, None]
+
+    def views(self, matrices: Tensor) -> list[Tensor]:
+        """Each kernel's part of the stack, in its own shape."""
+        return [
+            matrix[: len(kernel), : math.prod(kernel.shape[1:])].unflatten(1, kernel.shape[1:])
+            for matrix, kernel in zip(matrices, self.kernels, strict=True)
         ]
-        for i, (kernel, update) in enumerate(zip(group["params"], updates, strict=True)):
-            if workers > 1:
-                dist.broadcast(update, i % workers)
-            kernel.sub_(update.add_(kernel, alpha=group["weight_decay"]).mul_(group["lr"] * sound))
-
-    def _update(self, kernel: Tensor) -> Tensor:
-        assert kernel.grad is not None
-        momentum = self.state[kernel]["momentum"]
-        matrix = _orthogonalise(kernel.grad.lerp(momentum, MOMENTUM).flatten(1))
-        scale = ADAM_RMS * math.sqrt(max(matrix.shape))
-        return matrix.to(kernel.dtype).contiguous().view_as(kernel).mul_(scale)
 
 
-def _orthogonalise(x: Tensor) -> Tensor:
-    if len(x) > x.shape[1]:
-        return _orthogonalise(x.T).T
-    x = x / x.norm().clamp(min=1e-7)
-    if x.dtype == torch.float32 and has_bf16(x.device):
+def _stacks(kernels: Sequence[Tensor], spare_work: int) -> list[_Stack]:
+    """Stack the kernels, the largest first, as long as their padding adds only so much work."""
+    groups: list[list[Tensor]] = []
+    for kernel in sorted(kernels, key=lambda kernel: _work([kernel]), reverse=True):
+        joined = [*groups[-1], kernel] if groups else []
+        if joined and _work(joined) - sum(_work([each]) for each in joined) <= spare_work:
+            groups[-1] = joined
+        else:
+            groups.append([kernel])
+    return [_Stack(group) for group in groups]
+
+
+def _common_shape(kernels: Sequence[Tensor]) -> tuple[int, int]:
+    return max(map(len, kernels)), max(math.prod(kernel.shape[1:]) for kernel in kernels)
+
+
+def _work(kernels: Sequence[Tensor]) -> int:
+    """The multiplications in one product of their stack with its transpose."""
+    rows, columns = _common_shape(kernels)
+    return len(kernels) * rows * columns * min(rows, columns)
+
+
+def _orthogonalise(x: Tensor, in_bf16: bool) -> Tensor:  # [matrices, rows, columns]
+    if x.shape[1] > x.shape[2]:
+        return _orthogonalise(x.mT, in_bf16).mT
+    x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7)
+    if in_bf16:
         x = x.bfloat16()
     a, b, c = NEWTON_SCHULZ
     for _ in range(ITERATIONS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = torch.bmm(x, x.mT)
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x

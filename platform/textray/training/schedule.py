@@ -14,8 +14,9 @@ from textray.settings import Recipe
 
 WARM_UP = 0.1
 SLACK = 0.05  # by which the clock may lead, so that a run that fits its time is not changed by it
-LARGE = 500_000  # rows
-VALIDATE_ROWS = 500_000  # the most rows trained between validations
+LARGE, LARGE_BATCH = 500_000, 256  # rows. Past that batch, the rate grows as the batch's root.
+# Between validations: so many rows, or if it is more so many steps. All workers wait for each one.
+VALIDATE_ROWS, VALIDATE_STEPS = 500_000, 1950
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,18 @@ class Schedule:
             epochs = recipe.epochs or 15
             lr, weight_decay, smoothing, noise = 0.01 * math.sqrt(batch_size / 128), 1e-5, 0.0, 0.0
         else:
-            batch_size = recipe.batch_size or (32 if rows < 5000 else 64 if rows < LARGE else 256)
+            batch_size = recipe.batch_size or min(usual_batch(rows), pace.most_batch)
             epoch_steps = recipe.epoch_steps or math.ceil(rows / batch_size)
             epochs = recipe.epochs or min(
                 max(round(pace.effort / math.sqrt(rows)), 2), pace.most_epochs
             )
             lr, weight_decay, smoothing = pace.lr, pace.weight_decay, pace.label_smoothing
+            lr *= math.sqrt(max(min(batch_size, pace.most_batch) / LARGE_BATCH, 1))
             noise = pace.noise if rows < LARGE else 0.0
 
-        looks = math.ceil(epoch_steps * batch_size / VALIDATE_ROWS)
+        looks = math.ceil(
+            epoch_steps * batch_size / max(VALIDATE_ROWS, VALIDATE_STEPS * batch_size)
+        )
         validate_every = recipe.validate_every or math.ceil(epoch_steps / looks)
         validations = epochs * math.ceil(epoch_steps / validate_every)
         return cls(
@@ -84,6 +88,16 @@ class Schedule:
 
     def validates_after(self, steps: int) -> bool:
         return steps % self.epoch_steps % self.validate_every == 0
+
+
+def usual_batch(rows: int) -> int:
+    """From a million rows it is 512, and doubles with each fourfold: 2,048 from 16 million."""
+    if rows < LARGE:
+        return 32 if rows < 5000 else 64
+    batch_size, doubles_at = LARGE_BATCH, 2 * LARGE
+    while rows >= doubles_at:
+        batch_size, doubles_at = 2 * batch_size, 4 * doubles_at
+    return batch_size
 
 
 def class_weights(recipe: Recipe, labels: Sequence[str], class_rows: np.ndarray) -> np.ndarray:

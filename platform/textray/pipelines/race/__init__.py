@@ -44,7 +44,7 @@ def race(job: TrainJob) -> Raced:
 
 def _race(found: Inputs, name: str, slot: Slot[RaceRecord], folder: Place, began: float) -> Raced:
     job, hardware, budget = found.job, found.job.hardware, found.job.budget or BUDGET
-    workers, scorers = resources.budget(hardware), Pool.fit(hardware)
+    workers = resources.budget(hardware)
     whole = found.corpus(folder, replace(workers, workers=1), found.shared(slot.storage, folder))
     if slot.gives_up_for(whole):
         return _race(inputs.gather(job, None), name, slot, folder, began)
@@ -62,6 +62,7 @@ def _race(found: Inputs, name: str, slot: Slot[RaceRecord], folder: Place, began
             training = _train_on_all(replace(found, job=winner, prepared=whole), name, folder, run)
         else:
             model = _blend(result.leaderboard[0], slot.checkpoint(record))
+            scorers = Pool.fit(resources.suited(hardware, model.families))
             closing = Closing(found, whole, whole, scorers, run, slot.confirm)
             training = closing.publish(model, name, tempered=True)
     return Raced(**vars(training), race=result)

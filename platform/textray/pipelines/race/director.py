@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from textray.cluster import legs
 from textray.cluster.trials import Leg
 from textray.console import duration, say
 from textray.pipelines.race import heat
@@ -107,6 +108,7 @@ class Director:
         return replace(
             template,
             inputs=replace(template.inputs, job=job),
+            budget=legs.budget_for(job, template.budget),
             scratch=template.scratch / entry.family,
             out=template.out / entry.family,
             deadline=max(self.clock.deadline or 0, time.time() + LEAST_SECONDS),

@@ -26,7 +26,7 @@ from textray.stored import write_file
 from textray.training import checkpoint
 from textray.training.batches import first_rows
 from textray.training.checkpoint import Progress
-from textray.training.loop import Event, Task, Trained
+from textray.training.loop import Checked, Event, Task, Trained
 from textray.training.schedule import Schedule
 
 ANSWERS = "answers.safetensors"
@@ -66,7 +66,7 @@ class Heat:
 
     def _fit(self, task: Task, report: Callable[[Event], None]) -> StoredModel:
         def relay(event: Event) -> None:
-            if isinstance(event, Trained):
+            if isinstance(event, Trained | Checked):
                 report(event)
 
         legs.train(task, self.budget, self.scratch, 0, relay)

@@ -45,7 +45,8 @@ def carry_out(
     clock: Clock,
     parent: str | None = None,
 ) -> Training:
-    job, hardware, shared = found.job, found.job.hardware, found.shared(slot.storage, folder)
+    job, shared = found.job, found.shared(slot.storage, folder)
+    hardware = resources.suited(job.hardware, [job.model])
     budget, scorers = resources.budget(hardware), Pool.fit(hardware)
     corpus = found.corpus(folder, budget, shared)
     if slot.gives_up_for(corpus):

@@ -17,7 +17,7 @@ from textray.inference.classifier import Classifier
 from textray.inference.config import Calibration, StoredModel
 from textray.inference.engine import record_ranges, softmax
 from textray.inference.profile import Baseline, Profiler, known_characters
-from textray.models.kernels import HAS_ONEDNN
+from textray.models.packed.kernels import HAS_ONEDNN
 from textray.pipelines.actors import Pool
 from textray.report.review import Review
 from textray.training import temperature

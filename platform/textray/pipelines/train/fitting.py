@@ -1,12 +1,14 @@
 """A prepared corpus to trained weights: quantize, and keep workers at it."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from textray.cluster import datasets, ddp, retries, visibility, waiting
+from textray import models
+from textray.cluster import datasets, ddp, resources, retries, visibility, waiting
 from textray.cluster.resources import Budget
 from textray.cluster.visibility import Need
 from textray.console import bar, say
@@ -78,6 +80,20 @@ def check_batch(task: Task, budget: Budget) -> None:
     )
 
 
+def _useful_workers(job: TrainJob, budget: Budget, schedule: Schedule) -> int:
+    """The most workers to take. Only a network on CPUs gains from a share of a few rows."""
+    if job.hardware.workers or not (budget.device == "gpu" or models.family(job.model).is_linear):
+        return sys.maxsize
+    useful = resources.useful_workers(schedule.batch_size)
+    if useful < budget.workers:
+        say(
+            f"Using {useful} of {budget.workers} {'GPUs' if budget.device == 'gpu' else 'nodes'}: "
+            f"a batch of {schedule.batch_size:,} rows keeps no more busy. "
+            "To use more, raise batch_size or pass --workers."
+        )
+    return useful
+
+
 def fit(
     job: TrainJob,
     task: Task,
@@ -88,10 +104,11 @@ def fit(
     clock: Clock,
 ) -> Progress:
     schedule = task.schedule
-    check_batch(task, budget)
+    useful = _useful_workers(job, budget, schedule)
+    check_batch(task, replace(budget, workers=min(budget.workers, useful)))
 
     def attempt() -> None:
-        crew = waiting.for_all(budget, job.hardware)
+        crew = waiting.for_all(budget, job.hardware, useful)
         visibility.check(shared)  # again, as these may be other nodes
         run.tag(asdict(crew))
         say(f"Training on {crew}: {schedule.steps:,} steps of {schedule.batch_size} rows.")

@@ -8,7 +8,7 @@ from textray.console import duration, say
 from textray.errors import TextrayError
 from textray.tracking.runs import Run
 from textray.training.checkpoint import Progress, Validated
-from textray.training.loop import Event, Timed, Trained
+from textray.training.loop import Checked, Event, Timed, Trained
 from textray.training.metrics import Metrics
 from textray.training.schedule import Schedule
 
@@ -51,6 +51,10 @@ def log(run: Run, event: Event) -> None:
             run.log({"train_loss": loss, "rows_per_second": speed, "lr": lr}, step)
         case Timed(step, speed):
             run.log({"scored_rows_per_second": speed}, step)
+        case Checked(_, way, note):
+            run.tag({"step": way})
+            if note:
+                say(note, "yellow")
         case Validated(step, metrics):
             run.log(metrics.scalars("validation"), step, at_once=True)
 

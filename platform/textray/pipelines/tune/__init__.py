@@ -52,7 +52,8 @@ def tune(job: TuneJob) -> Tuning:
 def _tune(
     job: TuneJob, found: Inputs, name: str, slot: Slot[Ledger], folder: Place, began: float
 ) -> Tuning:
-    hardware, shared = job.common.hardware, found.shared(slot.storage, folder)
+    hardware = resources.suited(job.common.hardware, [found.job.model] if found.base else job.bases)
+    shared = found.shared(slot.storage, folder)
     budget, concurrent = resources.for_trials(
         hardware, space.most_trials(job), job.effort.concurrent
     )
@@ -102,8 +103,9 @@ def _publish(
     if not best.has_model:
         slot.end()
         raise TextrayError(f"No trial gave a model. Trial {best.number}: {best.reason}")
-    folder, hardware = record.best_model(slot.checkpoint(record)), job.common.hardware
+    folder = record.best_model(slot.checkpoint(record))
     model = checkpoint.best_model(folder, bench.config(space.job_at(job, best.params)))
+    hardware = resources.suited(job.common.hardware, model.families)
     validated = Progress.read(folder).best
     assert validated
 

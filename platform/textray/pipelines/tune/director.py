@@ -120,7 +120,8 @@ class Director:
         pauses = *entrant.rungs[len(entrant.trial.rungs) :], task.schedule.steps
         tasks = (replace(task, pause_step=step, pause_time=self.clock.deadline) for step in pauses)
         scratch, retries = self.bench.folder, entrant.job.recovery.retries
-        return [partial(legs.train, each, self.budget, scratch, retries) for each in tasks]
+        budget = legs.budget_for(entrant.job, self.budget)
+        return [partial(legs.train, each, budget, scratch, retries) for each in tasks]
 
     def _end(self, number: int, status: Status, reason: str | None = None) -> None:
         """The ledger comes after MLflow and before the pruning, so a kill between loses nothing."""

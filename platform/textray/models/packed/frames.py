@@ -1,0 +1,190 @@
+"""A strip's activations on the device, as one [frames, channels] matrix."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from textray.models.packed.strip import (
+    CONSTANT,
+    FIRST_EDGE_CELL,
+    LAST,
+    OWN,
+    SOURCE_CELL,
+    ZERO,
+    Layout,
+    Strip,
+)
+
+
+@dataclass(frozen=True)
+class Level:
+    """What each frame of a strip is, from one pooling to the next.
+
+    If it is `fixed`, no shape depends on the data, so the host never waits for the device and a
+    graph can be replayed. A CPU does better to list the few frames that it must reset.
+    """
+
+    length: int  # frames in a padded row
+    edge: int  # the first of them that may feel the right edge
+    first_edge_frame: int  # where in the strip that one's copy lies
+    source: int  # the frame that holds the constant
+    starts: Tensor  # [rows, 1], each row's first frame
+    own: Tensor  # [rows, 1], how many frames are each row's own
+    is_own: Tensor  # [frames, 1]
+    is_constant: Tensor  # [frames, 1]
+    weights: Tensor  # [frames], how many frames of the padded batch each stands for
+    others: Tensor | None  # the frames that are not own, unless it is fixed
+
+    @classmethod
+    def of(cls, strip: Strip, layout: Layout, stride: int, fixed: bool) -> Self:
+        """The level at which a frame stands for `stride` positions."""
+        each, length = layout.cell // stride, -(-layout.length // stride)
+        kinds = strip.kinds[:, None].expand(-1, each)
+        within_length = torch.arange(each, device=kinds.device) <= (length - 1) % each
+        is_own = (kinds == OWN) | ((kinds == LAST) & within_length)
+        is_zero = (kinds == ZERO) | ((kinds == LAST) & ~within_length)
+        return cls(
+            length=length,
+            edge=min((layout.row_cells - layout.edge_cells) * each, length),
+            first_edge_frame=FIRST_EDGE_CELL * each,
+            source=SOURCE_CELL * each,
+            starts=strip.starts[:, None] * each,
+            own=strip.own[:, None] * each,
+            is_own=is_own.reshape(-1, 1),
+            is_constant=(kinds == CONSTANT).reshape(-1, 1),
+            weights=(strip.weights[:, None] * ~is_zero).flatten(),
+            others=None if fixed else _listed(~is_own),
+        )
+
+    def of_whole_rows(self, length: int) -> Self:
+        """The same rows, each as a zero frame and then `length` frames of its own."""
+        rows = len(self.starts)
+        is_own = (self.count(length + 1) > 0).expand(rows, -1)
+        is_real = self.own > 0
+        return type(self)(
+            length=length,
+            edge=length,
+            first_edge_frame=0,
+            source=0,
+            starts=self.count(rows)[:, None] * (length + 1) + 1,
+            own=is_real * length,
+            is_own=is_own.reshape(-1, 1),
+            is_constant=is_own.new_zeros(is_own.numel(), 1),
+            weights=(is_real & is_own).flatten(),
+            others=None if self.fixed else _listed(~is_own),
+        )
+
+    @property
+    def fixed(self) -> bool:
+        return self.others is None
+
+    @property
+    def longest(self) -> int:
+        """No row has a frame of its own from this position on."""
+        return self.length if self.fixed else int(self.own.max())
+
+    def places(self, positions: Tensor) -> Tensor:  # [positions] -> [rows, positions]
+        """The frame that holds each of these positions, in each padded row."""
+        at_shared_edge = (positions >= self.edge) & (self.own < self.length)
+        in_row = self.starts + torch.minimum(positions, self.own)
+        return torch.where(at_shared_edge, positions + (self.first_edge_frame - self.edge), in_row)
+
+    def count(self, end: int, start: int = 0) -> Tensor:
+        return torch.arange(start, end, device=self.starts.device)
+
+
+@dataclass(frozen=True)
+class Frames:
+    values: Tensor  # [frames, channels]
+    level: Level
+    step: float | None = None  # what 1 stands for, in values that are rounded to bytes
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, values=function(self.values))
+
+    def at(self, level: Level) -> Self:
+        return replace(self, level=level)
+
+    def reset(self) -> Self:
+        """Put the constant and the zeros back between the rows, where a layer has left rubbish."""
+        values, level, frames = self.values, self.level, len(self.values)
+        if level.others is None:
+            between = level.is_constant[:frames] * values[level.source]
+            return replace(self, values=torch.where(level.is_own[:frames], values, between))
+        reset = _Reset.apply if values.requires_grad else _reset_in_place
+        return replace(self, values=reset(values, level))
+
+    def padded(self, positions: Tensor) -> Tensor:  # -> [rows, positions, channels]
+        places = self.level.places(positions)
+        taken = self.read(lambda values: values.index_select(0, places.flatten()))
+        return taken.unflatten(0, places.shape)
+
+    def read(self, pick: Callable[[Tensor], Tensor]) -> Tensor:
+        """The numbers that the values which `pick` selects stand for."""
+        values = self.values
+        if values.requires_grad:  # a shared frame's gradient has too many terms to sum in 16 bits
+            values = values.to(torch.promote_types(values.dtype, torch.float32))
+        picked = pick(values).to(self.values.dtype)
+        return picked if self.step is None else picked * self.step
+
+    def real(self) -> Tensor:
+        """The numbers that all the values stand for."""
+        return self.values if self.step is None else self.values * self.step
+
+
+def _reset_in_place(values: Tensor, level: Level) -> Tensor:
+    assert level.others is not None
+    between = level.is_constant[level.others] * values[level.source]
+    return values.index_copy_(0, level.others, between)
+
+
+class _Reset(torch.autograd.Function):
+    """Its gradient by hand takes one pass over the frames, where autograd's takes three."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, level: Level) -> Tensor:
+        context.level = level
+        # The layer before may have saved these values, but the frames that change here pass it no
+        # gradient. So there is no need for a copy, and `data` keeps autograd from asking for one.
+        return _reset_in_place(values.data, level)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        level = context.level
+        of_values = gradient.index_fill(0, level.others, 0)
+        of_constants = gradient[level.others] * level.is_constant[level.others]
+        of_values[level.source] += of_constants.sum(dim=0)
+        return of_values, None
+
+
+def max_pool(values: Tensor, stride: int, fixed: bool) -> Tensor:
+    """Pool by 3: side by side at a stride of 3, or centred on every second frame at one of 2."""
+    # `maximum` is quicker on a CPU, but would share a tie's gradient in place of giving it whole.
+    if values.requires_grad and not fixed and stride == 3 and len(values) % 3 == 0:
+        windows = values.view(-1, 1, 3, values.shape[1])  # as a CPU's threads share out images
+        return from_image(F.max_pool2d(windows.permute(0, 3, 1, 2), (1, 3)))
+    if values.requires_grad or fixed:
+        return from_image(F.max_pool2d(as_image(values), (1, 3), (1, stride), (0, 3 - stride)))
+    columns = values.unfold(0, stride, stride).unbind(-1)
+    pooled = torch.maximum(columns[0], columns[1])
+    if stride == 3:
+        return pooled.clamp_min_(columns[2])
+    pooled[1:].clamp_min_(columns[1][:-1])
+    return pooled
+
+
+def as_image(values: Tensor) -> Tensor:  # [frames, channels] -> [1, channels, 1, frames]
+    """View frames as a channels-last image one pixel high: the 1-D kernels lack that layout."""
+    return values[None, None].permute(0, 3, 1, 2)
+
+
+def from_image(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+def _listed(mask: Tensor) -> Tensor:
+    return mask.flatten().nonzero()[:, 0]

@@ -14,12 +14,10 @@ test-system: .venv/installed-dev
 
 # It installs nothing, so that it runs on a machine that has little more than PyTorch.
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
-GPU_TESTS := tests/test_gpu_path.py tests/inference tests/models/test_rivals.py tests/training/test_loop.py
 
-gpu: export PYTHONPATH := platform:$(PYTHONPATH)
+gpu: export PYTHONPATH := $(CURDIR)/platform:$(PYTHONPATH)
 gpu:
-	$(GPU_PYTHON) -m pytest $(GPU_TESTS) -k cuda
-	$(GPU_PYTHON) benchmarks/speed.py --no-rivals $(SPEED)
+	$(GPU_PYTHON) benchmarks/gpu.py $(PARTS) $(DATA:%=--data %) $(RESULTS:%=--results %)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ is all of it, from Python's start. The bare rate is the mean of one timing befor
 import argparse
 import csv
 import json
+import math
 import os
 import subprocess
 import sys
@@ -28,6 +29,7 @@ from textray.corpus.origin import Origin
 from textray.inference import devices, network
 from textray.inference.config import ModelConfig
 from textray.settings import Recipe
+from textray.training import startup
 from textray.training.learner import Learner
 from textray.training.schedule import Schedule
 
@@ -41,7 +43,7 @@ def main():
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--minutes", type=float, default=2.5, help="of scoring")
     parser.add_argument("--precision", default="fp32")
-    parser.add_argument("--workers", type=int, help="for scoring")
+    parser.add_argument("--workers", type=int, help="for scoring; training then takes one, on Ray")
     options = parser.parse_args()
 
     devices.dedicate_process(torch.get_num_threads())
@@ -64,11 +66,16 @@ def train(options, texts, scratch):
     learner = Learner(options.model, net.to(device), schedule, np.ones(4), half)
     examples = Examples(family.encoder(texts), np.arange(len(texts)) % 4)
 
+    if learner.can_capture:
+        shares = [examples.take(np.arange(i, i + size) % len(texts)) for i in range(0, 8192, size)]
+        startup.choose_way(learner, shares, schedule.steps, math.inf)
+
     def step(rows):
         return learner.step(examples.take(rows), 0)
 
     before = bare_rate(step, size, len(texts))
     settings = ["--epochs", options.epochs, "--set", f"length={family.encoder.length}"]
+    settings += ["--workers", 1] * bool(options.workers)
     result, seconds = command("train", options.data, "--model", options.model, *settings)
     bare = before, bare_rate(step, size, len(texts))
     report(f"train {options.model}", options.epochs * rows, seconds, bare)
@@ -102,6 +109,8 @@ def bare_rate(work, at_once, among):
         while time.monotonic() - began < seconds:
             work(rng.integers(among, size=at_once))
             rows += at_once
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
     return rows / (time.monotonic() - began)
 
 

@@ -47,7 +47,7 @@ def show(title: str, rates: dict[str, np.ndarray], notes: dict[str, str] | None 
     print(title)
     for name, rate in rates.items():
         ratio, note = median(rate / next(iter(rates.values()))), (notes or {}).get(name, "")
-        print(f"  {name:24}{median(rate):10,.0f} rows/s{ratio:7.2f}x  {note}".rstrip(), flush=True)
+        print(f"  {name:26}{median(rate):10,.0f} rows/s{ratio:7.2f}x  {note}".rstrip(), flush=True)
 
 
 def seconds(work: Callable[[], object]) -> float:

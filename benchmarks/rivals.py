@@ -16,15 +16,15 @@ import torch
 from racing import seconds
 from textray.models import vdcnn
 
-BATCHES = {"cpu": (2, 4, 8, 16, 32, 64), "cuda": (128, 512, 2048)}
+BATCHES = 2, 4, 8, 16, 32, 64
 SPACED = str.maketrans({"\n": " "} | {mark: f" {mark} " for mark in string.punctuation})
 
 
 class Plain:
     """A function of padded ids, run at its best batch size."""
 
-    def __init__(self, forward, encoder, device, half=None, batch=None):
-        self.forward, self.encoder, self.device, self.half = forward, encoder, device, half
+    def __init__(self, forward, encoder, batch=None):
+        self.forward, self.encoder = forward, encoder
         self.batch = batch or self._best_batch()
 
     def __call__(self, texts):
@@ -33,14 +33,13 @@ class Plain:
 
     @torch.inference_mode()
     def _run(self, ids, batch):
-        with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-            logits = [self.forward(part.to(self.device)) for part in ids.split(batch)]
-        return torch.cat(logits).float().softmax(-1).cpu().numpy()
+        return torch.cat([self.forward(part) for part in ids.split(batch)]).softmax(-1).numpy()
 
     def _best_batch(self):
-        sizes = BATCHES[self.device.type]
-        ids = torch.randint(self.encoder.size, (max(sizes), self.encoder.length))
-        return min(sizes, key=lambda n: min(seconds(partial(self._run, ids, n)) for _ in range(2)))
+        ids = torch.randint(self.encoder.size, (max(BATCHES), self.encoder.length))
+        return min(
+            BATCHES, key=lambda n: min(seconds(partial(self._run, ids, n)) for _ in range(2))
+        )
 
 
 def onnx_runtime(net, plain):
@@ -61,14 +60,14 @@ def onnx_runtime(net, plain):
     def forward(ids):
         return torch.from_numpy(session.run(None, {"ids": ids.numpy()})[0])
 
-    return Plain(forward, plain.encoder, plain.device)
+    return Plain(forward, plain.encoder)
 
 
 def compiled(net, plain):
     """With its weights frozen, so that it may fold batch norm in and lay them out once."""
     torch.compiler.reset()
     forward = torch._inductor.config.patch(freezing=True)(torch.compile(net, dynamic=False))
-    return Plain(forward, plain.encoder, plain.device, plain.half, max(plain.batch, 16))
+    return Plain(forward, plain.encoder, max(plain.batch, 16))
 
 
 def ray_data(plain, texts, threads):

@@ -1,11 +1,11 @@
-"""textray against its rivals, with the same weights, threads and rows.
+"""textray against its rivals on a CPU, with the same weights, threads and rows.
 
     python benchmarks/speed.py AG_NEWS/test.csv.gz AMAZON/polarity.ft.txt.gz IMDB/test.parquet
     python benchmarks/speed.py --no-rivals
 
 Scoring is text in and probabilities out. Training is a whole step on 128 rows, with each recipe's
 optimiser. The rivals need the `rivals` extra. Without them it needs neither Ray nor MLflow, and
-without files it makes its own rows. On a GPU, both sides run in mixed precision.
+without files it makes its own rows. `gpu_speed.py` is for a GPU.
 """
 
 import argparse
@@ -30,18 +30,15 @@ from textray.inference import devices, network
 from textray.inference.classifier import Classifier
 from textray.inference.config import Calibration, ModelConfig
 from textray.inference.engine import Engine, record_ranges
-from textray.models import fast
 from textray.models.base import Pace
 from textray.models.packed.kernels import HAS_ONEDNN, Kernels
 from textray.settings import Recipe
 from textray.training.learner import Learner
 from textray.training.schedule import Schedule
 
-DEVICE = devices.choose("auto")
-HALF = devices.mixed_precision(DEVICE)
-CHARACTERS, NGRAM_CHARACTERS = (2**24 if HALF else 2**19), 2**21
-PADDED_ROWS = 8192 if HALF else 256  # a padded row costs the same whatever its text
-TRAINING_BATCH, STEPS = 128, 32 if HALF else 2
+CHARACTERS, NGRAM_CHARACTERS = 2**19, 2**21
+PADDED_ROWS = 256  # a padded row costs the same whatever its text
+TRAINING_BATCH, STEPS = 128, 2
 LABELS = list("abcd")
 
 
@@ -57,9 +54,7 @@ def main():
     options = parser.parse_args()
 
     devices.dedicate_process(options.threads)  # every side gets the tuned allocator
-    fast.EAGER_BATCHES = 0  # as in a long job
-    name = torch.cuda.get_device_name() if HALF else "CPU"
-    print(f"{name}, {options.threads} threads, torch {torch.__version__}")
+    print(f"{options.threads} threads, torch {torch.__version__}")
     for model in options.model or ["charcnn", "vdcnn", *["ngram"] * (not options.no_rivals)]:
         family, *settings = model.split()
         shape = {key: yaml.safe_load(value) for key, value in (s.split("=") for s in settings)}
@@ -89,11 +84,10 @@ def character_network(model, family, shape, options):
 
 
 def padded_ways(net, encoder, options):
-    ways = {"plain PyTorch": (plain := rivals.Plain(net.to(DEVICE), encoder, DEVICE, HALF))}
+    ways = {"plain PyTorch": (plain := rivals.Plain(net, encoder))}
     if not options.no_rivals:
         ways["torch.compile"] = rivals.compiled(net, plain)
-        if not HALF:
-            ways["ONNX Runtime"] = rivals.onnx_runtime(net, plain)
+        ways["ONNX Runtime"] = rivals.onnx_runtime(net, plain)
     return ways
 
 
@@ -101,12 +95,12 @@ def scoring(title, config, net, texts, others, options):
     ids, few = config.encoder(texts), texts[:PADDED_ROWS]
     ranges = record_ranges(config.family, net, config.encoder(few))
     stored = replace(network.store(config, net), int8=Calibration(ranges, 0, None))
-    precisions = ["bf16"] if HALF else ["fp32", *["int8"] * HAS_ONEDNN]
-    ours = {f"textray, {p}": Classifier(stored, precision=p).probabilities for p in precisions}
+    precisions = ["fp32", *["int8"] * HAS_ONEDNN]
+    ours = {f"textray, {p}": Classifier(stored, "cpu", p).probabilities for p in precisions}
 
     expected = others["plain PyTorch"](few)
     for name, way in (others | ours).items():
-        tolerance = 0.05 if HALF or "int8" in name else 1e-4
+        tolerance = 0.05 if "int8" in name else 1e-4
         if (agreeing := np.mean(np.abs(way(few) - expected).max(axis=1) <= tolerance)) < 0.99:
             raise SystemExit(f"Only {agreeing:.1%} of the rows agree between {name} and plain.")
 
@@ -116,7 +110,7 @@ def scoring(title, config, net, texts, others, options):
     machine, needed = rates.pop("machine"), operations(config.family, net, ids) / len(ids)
     share = median(rates[first := next(iter(ours))] * needed / machine)
     notes = {first: f"{share:.0%} of a matrix product's {median(machine) / 1e9:,.0f} GFLOP/s"}
-    if not (options.no_rivals or HALF):
+    if not options.no_rivals:
         from textray.cluster import session
 
         with session.connected():
@@ -127,55 +121,50 @@ def scoring(title, config, net, texts, others, options):
 
 def matrix_product():
     """By the quickest library here. Its rows are operations."""
-    side = 8192 if HALF else 2048
-    x = torch.randn(side, side, device=DEVICE, dtype=HALF)
-    forms = [x, x.to_mkldnn()] if HAS_ONEDNN and not HALF else [x]
+    side = 2048
+    x = torch.randn(side, side)
+    forms = [x, x.to_mkldnn()] if HAS_ONEDNN else [x]
     best = min(forms, key=lambda x: min(seconds(partial(F.linear, x, x)) for _ in range(3)))
     return Side(lambda: [F.linear(best, best) for _ in range(8)], 8 * 2 * side**3)
 
 
 def operations(family, net, ids):
-    """The multiplications and additions of the live frames. The look-up counts for nothing."""
+    """The multiplications and additions of the rows' own cells. A look-up counts for nothing."""
 
     class Counter(Kernels):
         total = 0
 
         def conv(self, x, layer, *how, **named):
             y = super().conv(x, layer, *how, **named)
-            self.total += 2 * layer.weight.numel() * int(y.layout.live.sum())
+            self.total += 2 * layer.weight.numel() * int(y.level.own.sum())
             return y
 
         def dense(self, layer, *runs, blank=()):
             self.total += 2 * layer.out_features * sum(run.numel() for run in runs)
             return super().dense(layer, *runs, blank=blank)
 
-    engine = Engine(family, copy.deepcopy(net), DEVICE)
+    engine = Engine(family, copy.deepcopy(net), torch.device("cpu"))
     engine.fast.kernels = counter = Counter()
-    with torch.compiler.set_stance("force_eager"):
-        engine.probabilities(ids)
+    engine.probabilities(ids)
     return counter.total
 
 
 def training(config, net, texts, recipe):
     schedule = Schedule.of(Recipe(recipe=recipe, batch_size=TRAINING_BATCH), 100_000, Pace())
     theirs, ours = (
-        Learner(config.family, copy.deepcopy(net).to(DEVICE), schedule, np.ones(len(LABELS)), HALF)
-        for _ in range(2)
+        Learner(config.family, copy.deepcopy(net), schedule, np.ones(len(LABELS))) for _ in range(2)
     )
     labels = np.arange(TRAINING_BATCH) % len(LABELS)
     starts = range(0, STEPS * TRAINING_BATCH, TRAINING_BATCH)
     batches = [Examples(config.encoder(texts[i : i + TRAINING_BATCH]), labels) for i in starts]
     theirs.network.train()
-    if HALF:
-        torch.compiler.reset()  # or the shapes of all models would count against one limit
+    theirs.set_rate(schedule.rate(0))
 
     def plain():
         for batch in batches:
-            ids = torch.from_numpy(batch.ids.padded(config.encoder.length)).to(DEVICE)
-            with torch.autocast(DEVICE.type, HALF, enabled=HALF is not None):
-                loss = F.cross_entropy(theirs.network(ids), torch.from_numpy(labels).to(DEVICE))
-            theirs.scaler.scale(loss).backward()
-            theirs.update(theirs.schedule.rate(0))
+            ids = torch.from_numpy(batch.ids.padded(config.encoder.length))
+            F.cross_entropy(theirs.network(ids), torch.from_numpy(labels)).backward()
+            theirs.update()
 
     def packed():
         for batch in batches:

@@ -70,13 +70,21 @@ def own_learner(network, schedule):
 
 
 def step_in_pieces(rank, meeting, learner_for, batch, out):
-    """Of two workers, the second has room for two rows at a time."""
+    """Of two workers, the second has room for two rows at a time.
+
+    A last step in bf16 must send all gradients at once, in bf16.
+    """
     dist.init_process_group("gloo", f"file://{meeting}", world_size=2, rank=rank)
     learner = learner_for()
     learner.at_once = [len(batch), 2][rank]
     for step in range(2):
         learner.step(batch, step)
     torch.save(learner.network.state_dict(), out / str(rank))
+
+    learner.half = torch.bfloat16
+    with mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as all_reduce:
+        learner.step(batch, 2)
+    assert [call.args[0].dtype for call in all_reduce.call_args_list] == [torch.bfloat16]
     dist.destroy_process_group()
 
 

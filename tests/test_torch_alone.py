@@ -26,9 +26,10 @@ def make(tmp_path):
     return make
 
 
-def test_the_gpu_tests_and_the_benchmark_need_no_more(make):
-    quick = 'SPEED=--model "charcnn width=0.02" --rounds 1'
-    printed = make("gpu", quick, PYTEST_ADDOPTS="--collect-only -q")
-    assert "test_the_host_never_waits_in_a_step" in printed
-    assert "made-up rows" in printed
-    assert printed.count("plain PyTorch") == 3
+def test_make_gpu_does_what_it_can_without_ray_and_says_what_it_skipped(make, tmp_path):
+    printed = make("gpu", f"RESULTS={tmp_path}", PYTEST_ADDOPTS="--collect-only -v")
+    summary = (tmp_path / "summary.txt").read_text()
+    assert summary in printed
+    assert (summary.count("passed"), summary.count("skipped: it needs ray")) == (4, 3)
+    assert "test_the_host_never_waits_in_a_step" in (tmp_path / "tests.txt").read_text()
+    assert "plain, compiled, captured" in (tmp_path / "speed.txt").read_text()

@@ -115,7 +115,6 @@ def test_vdcnn_9_takes_few_operators(monkeypatch):
     ours = learner(model, network.build(model), 8)
     for _ in range(2):
         backward, update = taped_step(ours, random_batch([450, 30]), 0.1)
-    print(len(backward.operators), len(update.operators))
     assert len(backward.operators) <= 650
     assert len(update.operators) <= 80
 

@@ -11,9 +11,12 @@ import torch
 
 import card
 import group
+import textray
 from card import MODELS, every_model, learner, random_batches
-from samples import TINY, config, id_shard, random_ids, reviews, seasoned
+from samples import TINY, config, id_shard, random_ids, reviews, saved_model, seasoned, write_csv
+from textray import console
 from textray.inference import graphs, selection, speedup
+from textray.inference.classifier import Classifier
 from textray.inference.engine import BATCH_IDS, Engine
 from textray.models.base import Pace
 from textray.settings import Recipe
@@ -251,3 +254,12 @@ def test_a_short_scoring_job_tries_nothing(device):
     engine = Engine(model.family, seasoned(model), device)
     engine.probabilities(random_ids([400] * 200, 69))
     assert engine.speedup.selection is None
+
+
+def test_score_passes_on_what_a_worker_found_once(tmp_path, without_ray, monkeypatch):
+    pytest.importorskip("mlflow")
+    monkeypatch.setattr(Classifier, "notes", ["On this GPU the captured network is slower."])
+    files = [write_csv(tmp_path / f"{name}.csv", reviews(5)) for name in "ab"]
+    with console.stderr.capture() as said:
+        textray.score(saved_model(tmp_path / "model"), files, out=tmp_path / "scores")
+    assert said.get().count("the captured network is slower") == 1

@@ -6,7 +6,7 @@ before it.
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -50,17 +50,19 @@ def captured_way(
         inputs = learner.pack(example, parts, size)
         recorded[size] = Graph(partial(learner.backward, loss), inputs, learner.device, recorder)
 
-    for optimiser in learner.optimisers:
-        for group in optimiser.param_groups:
-            group["capturable"] = learner.device.type == "cuda"
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*capturable=True")  # of the runs before the recording
-        update = recorder.record(learner.update)
-
     def prepare(rows: Examples, parts: np.ndarray) -> Backward:
         size = graphs.smallest_that_holds(recorded, learner.packed.layout.needed(rows.ids))
         if size is None:
             return uncaptured.prepare(rows, parts)
         return partial(recorded[size], learner.pack(rows, parts, size))
 
-    return Way(prepare, update)
+    return Way(prepare, captured_update(learner, recorder))
+
+
+def captured_update(learner: Learner, recorder: graphs.Recorder) -> Callable[[], None]:
+    for optimiser in learner.optimisers:
+        for group in optimiser.param_groups:
+            group["capturable"] = learner.device.type == "cuda"
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*capturable=True")  # of the runs before the recording
+        return recorder.record(learner.update)

@@ -78,7 +78,7 @@ class Learner:
 
         self.way = self.packed_way() if self.can_capture else self.direct_way(self.fast, half)
         self.at_once = -(-schedule.batch_size // self.workers)
-        if self.device.type == "cpu":
+        if self.device.type == "cpu" and not models.family(family).is_linear:
             self.at_once = min(self.at_once, CPU_ROWS)
         if sample:
             self.at_once = memory.rows_that_fit(self._probe, network, sample, self.at_once)

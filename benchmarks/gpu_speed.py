@@ -12,9 +12,10 @@ and then they take turns on the card. Without a GPU it rehearses, and its figure
 import argparse
 import copy
 import multiprocessing
-import time
 import traceback
+from contextlib import suppress
 from functools import partial
+from threading import BrokenBarrierError
 from types import SimpleNamespace
 
 import numpy as np
@@ -73,7 +74,20 @@ def main():
 def measure(new_case, quiet, turn):
     """Time the sides before compiling and again after, so that a time limit leaves some figures."""
     set_up()
-    case, sides, failed = new_case(), {}, False
+    try:
+        failed = time_sides(new_case(), quiet, turn)
+    except BaseException:
+        quiet.abort()  # the other cases go on, though no longer on a quiet card
+        raise
+    raise SystemExit(failed)
+
+
+def time_sides(case, quiet, turn):
+    def wait_for_the_others():
+        with suppress(BrokenBarrierError):
+            quiet.wait()
+
+    sides, failed = {}, False
     for builders in case.uncompiled(), case.compiled():
         for name, build in builders.items():
             try:
@@ -81,19 +95,18 @@ def measure(new_case, quiet, turn):
             except Exception:
                 traceback.print_exc()
                 failed = True
-        quiet.wait()
+        wait_for_the_others()
         with turn:
             show(case.title, race(sides, ROUNDS))
-        quiet.wait()
-    with turn:
-        case.check()
-    raise SystemExit(failed)
+        wait_for_the_others()
+    case.check()
+    return failed
 
 
 def set_up():
     devices.dedicate_process(4 if ON_GPU else 1)
     if not ON_GPU:
-        packed_network.EXACT_DEVICES.clear()
+        packed_network.FLEXIBLE_DEVICES.clear()
         graphs.Recorder = lambda _: SimpleNamespace(record=lambda work: work)
         graphs.compiled = lambda function: function
 
@@ -134,6 +147,7 @@ class Training(Case):
     def __init__(self, family, rows):
         super().__init__(family, STEPS * rows)
         self.rows, self.title = rows, f"{self.title}: training step on {rows:,} rows"
+        self.ways = []
         labels = np.arange(rows) % CLASSES
         starts = range(0, STEPS * rows, rows)
         self.batches = [Examples(self.ids.slice(i, i + rows), labels) for i in starts]
@@ -149,6 +163,7 @@ class Training(Case):
             sizes = capture.sizes_for(learner, self.batches)
             smallest = min(self.batches, key=lambda batch: len(batch.ids.values))
             learner.way = capture.captured_way(learner, sizes, smallest, compiling)
+        self.ways.append((learner, learner.way))
 
         def steps(count=STEPS):
             shares = map(Share.of, self.batches[:count])
@@ -188,12 +203,17 @@ class Training(Case):
         return Side(steps, STEPS * self.rows)
 
     def check(self):
-        began = time.monotonic()
-        chosen = startup.choose_way(self.learner(), self.batches[: startup.SAMPLE_STEPS], 1, 1)
-        took = time.monotonic() - began
-        print(f"{self.title}: the start-up check chose {chosen.name} in {took:.1f} s.", flush=True)
-        if chosen.note:
-            print(f"  {chosen.note}", flush=True)
+        """Each way must pass the start-up check's comparison with the plain network."""
+        for learner, way in self.ways:
+            learner.network.load_state_dict(
+                self.net.state_dict()
+            )  # before it learned them by heart
+            with learner.packed.without_dropout():
+                check = startup.Check(
+                    learner, self.batches, capture.sizes_for(learner, self.batches)
+                )
+                if not check.agrees(way):
+                    raise SystemExit(f"{self.title}: a way disagrees with the plain network.")
 
 
 class Scoring(Case):

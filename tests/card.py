@@ -26,7 +26,7 @@ both_families = pytest.mark.parametrize("model", [*MODELS.values()][:2], ids=[*M
 
 
 def pretend(monkeypatch):
-    monkeypatch.setattr(network, "EXACT_DEVICES", set())
+    monkeypatch.setattr(network, "FLEXIBLE_DEVICES", set())
     monkeypatch.setattr(graphs, "Recorder", TapeRecorder)
     for module in kernels, engine:
         monkeypatch.setattr(module, "HAS_ONEDNN", False)

@@ -14,7 +14,7 @@ import card
 from card import MODELS, Tape, both_families, every_model, learner, random_batch, random_batches
 from samples import GPU, TINY, config, examples, random_ids, reviews, seasoned
 from textray import models
-from textray.inference import graphs, network
+from textray.inference import devices, graphs, network
 from textray.inference.engine import Engine
 from textray.models.base import Pace
 from textray.models.packed import network as packed_network
@@ -62,6 +62,17 @@ def test_filler_changes_no_logit_gradient_or_statistic(model, device, case):
 def test_an_alphabet_too_large_for_one_hot_rows_is_looked_up(model, device, monkeypatch):
     monkeypatch.setattr(packed_network, "ONE_HOT_SYMBOLS", 8)
     assert_packing_changes_nothing(model, device, [0, 90, 400])
+
+
+@both_families
+def test_float32_has_the_plain_gradients_too(model, device):
+    """cuDNN runs float64 in another layout than the one that training uses."""
+    ids, net = random_ids([0, 90, 400, 250], 69), seasoned(model).to(device).train()
+    twin = copy.deepcopy(net)
+    with devices.full_float32():
+        for logits in packed(model, net).plain_logits(ids), packed(model, twin)(ids):
+            logits.logsumexp(-1).mean().backward()
+    assert (gradients(twin) - gradients(net)).norm() <= 0.02 * gradients(net).norm()
 
 
 def test_sizes_are_few_and_waste_under_a_quarter():

@@ -15,7 +15,7 @@ import textray
 from card import MODELS, every_model, learner, random_batches
 from samples import TINY, config, id_shard, random_ids, reviews, saved_model, seasoned, write_csv
 from textray import console
-from textray.inference import graphs, selection, speedup
+from textray.inference import devices, graphs, selection, speedup
 from textray.inference.classifier import Classifier
 from textray.inference.engine import BATCH_IDS, Engine
 from textray.models.base import Pace
@@ -178,7 +178,8 @@ def test_the_check_passes_right_ways_and_leaves_no_trace(model, half, device, ea
     ours, shares = learner(model, seasoned(model).to(device), 8, half), random_batches(model, 4, 8)
     ours.step(shares[0], 0)
     before = ours.snapshot()
-    chosen = startup.choose_way(ours, shares, 9, 9)
+    with devices.full_float32():
+        chosen = startup.choose_way(ours, shares, 9, 9)
     assert (chosen.name, chosen.note) == ("captured", None)
     torch.testing.assert_close(ours.snapshot(), before, rtol=0, atol=0)
     assert not ours.gradients.buffer.any()
@@ -212,9 +213,9 @@ def scorer(device, each_way_is_faster, monkeypatch):
     monkeypatch.setitem(BATCH_IDS, device.type, 2**12)
     monkeypatch.setattr(speedup, "DUE", {"packed": 0, "captured": 0})
 
-    def scorer(model, precision="fp32"):
+    def scorer(model, precision="fp32", dtype=torch.float64):
         [batch] = random_batches(model, 1, 150)
-        net = seasoned(model).double() if precision == "fp32" else seasoned(model)
+        net = seasoned(model).to(dtype)
         with torch.no_grad():
             expected = net(torch.from_numpy(batch.ids.padded(net.length))).softmax(-1).numpy()
         return Engine(model.family, net, device, precision), batch.ids, expected
@@ -232,14 +233,23 @@ def test_captured_scoring_gives_the_plain_answers_in_calls_of_any_size(scorer, m
 
 
 @card.both_families
-def test_scoring_compiles_whole_in_16_bits(scorer, model, device, monkeypatch):
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_scoring_compiles_whole(scorer, model, precision, device, monkeypatch):
     if device.type == "cpu":
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
         monkeypatch.setattr(graphs, "Recorder", card.Rerunner)
     speedup.DUE["compiled"] = 0
-    engine, ids, expected = scorer(model, "bf16")
+    engine, ids, expected = scorer(model, precision, torch.float32)
     assert np.median(np.abs(engine.probabilities(ids) - expected)) < 0.02
     assert (engine.speedup.selection.name, engine.speedup.note) == ("compiled", None)
+
+
+def test_the_scoring_check_pads_no_more_positions_than_a_strip_has(scorer, device):
+    engine, _, _ = scorer(MODELS["vdcnn"])
+    padded = []
+    engine.fast.plain.register_forward_pre_hook(lambda _, inputs: padded.append(inputs[0].numel()))
+    engine.probabilities(random_ids([3] * 400, 69))
+    assert 0 < max(padded) <= BATCH_IDS[device.type]
 
 
 def test_a_wrong_scoring_graph_is_not_taken(scorer, monkeypatch):

@@ -1,5 +1,6 @@
 """A trial's training from one pause to the next. It runs in the trial's process."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -31,6 +32,7 @@ def train(
     elif not _is_over(task):
         devices.dedicate_process(budget.threads)
         loop.fit(task, devices.choose(budget.device), report)
+        gc.collect()  # a learner and its graphs refer to each other
         torch.cuda.empty_cache()  # other trials may share the card
 
 

@@ -5,6 +5,7 @@ the card to run. A graph reads and writes fixed addresses, and every Python numb
 it. So all that changes from one call to the next must be in its input tensors.
 """
 
+import gc
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from textray.models.packed.strip import Size
 T = TypeVar("T")
 
 COMPILE_SECONDS = 60  # a guess at what compiling costs, which decides only whether it is tried
-MOST_COMPILED = 1024  # a process that runs many trials compiles one function for many networks
+MOST_COMPILED = 256  # a process that runs many trials compiles one function for many networks
 
 
 class Recorder:
@@ -38,7 +39,8 @@ class Recorder:
                 with _waiting_forbidden():
                     work()
                 # NCCL's watchdog calls CUDA from a thread of its own.
-                with torch.cuda.graph(graph, self.memory, self.stream, "thread_local"):
+                recording = torch.cuda.graph(graph, self.memory, self.stream, "thread_local")
+                with _no_garbage_collected(), recording:
                     result = work()
         finally:
             torch.cuda.synchronize()
@@ -51,8 +53,24 @@ class Recorder:
 
 
 @contextmanager
+def _no_garbage_collected() -> Iterator[None]:
+    """Collect now and not meanwhile, because freeing an earlier graph breaks a recording."""
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
 def _waiting_forbidden() -> Iterator[None]:
-    """Raise if the host waits for the card. In a recording, that would leave torch unfit to use."""
+    """Raise if the host waits for the card.
+
+    A wait during a recording fails too, but may leave torch's allocator and generator unusable.
+    """
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # torch calls this mode a prototype
         torch.cuda.set_sync_debug_mode("error")

@@ -17,6 +17,7 @@ W = TypeVar("W")
 # The ways, each of which adds to the one before.
 PLAIN, PACKED, CAPTURED, COMPILED = "plain", "packed", "captured", "compiled"
 TIMINGS = 3
+TIE = 1.1  # a way that takes up to so many times as long is passed over without a word
 
 
 class Selection(Generic[W]):
@@ -40,9 +41,9 @@ class Selection(Generic[W]):
         seconds = max(seconds for seconds, _ in verdicts)
         if problems := [problem for _, problem in verdicts if problem]:
             self._setbacks.append(f"the {name} {self.noun} {problems[0]}")
-        elif seconds >= self.seconds:
+        elif seconds > TIE * self.seconds:
             self._setbacks.append(f"the {name} {self.noun} is slower")
-        else:
+        elif seconds < self.seconds:
             assert way is not None
             self.name, self.way, self.seconds, self._setbacks = name, way, seconds, []
 

@@ -1,7 +1,7 @@
 """Scoring a packed network on a GPU, by faster ways as a job proves long enough to pay for them.
 
 A scorer is not told how many rows are to come. So it tries a way once it has worked for about as
-long as that way takes to set up: a short job pays nothing, and a long one at most twice its due.
+long as that way takes to set up: a short job pays nothing, and a long one soon earns it back.
 """
 
 from collections.abc import Callable
@@ -28,10 +28,10 @@ ROUGHNESS = 2  # in 16 bits, a way may stray this many times as far as the plain
 
 
 class Speedup:
-    def __init__(self, packed: PackedNetwork[Any], half: torch.dtype | None, ids: int) -> None:
-        """A strip has room for about so many `ids`."""
+    def __init__(self, packed: PackedNetwork[Any], half: torch.dtype | None, room: int) -> None:
+        """`room` is the positions in a strip."""
         self.packed, self.half, self.device = packed, half, packed.plain.table.device
-        self.size = Size(rows=ids, cells=-(-ids // packed.layout.cell))
+        self.size = Size(rows=room, cells=-(-room // packed.layout.cell))
         self.seconds, self.due = 0.0, dict(DUE)
         self.forward: Forward = partial(self._in_precision, packed)
         self.selection: Selection[Forward] | None = None
@@ -98,6 +98,13 @@ class Speedup:
         cells = max(self.size.cells // 8, self.packed.layout.spare_cells)
         return Size(-(-self.size.rows // 8), cells)
 
+    def _plain(self, ids: Ragged) -> Tensor:
+        """By the padded network, in batches of no more positions than a strip has."""
+        layout = self.packed.layout
+        rows = max(self.size.cells * layout.cell // layout.length, 1)
+        batches = (ids.slice(start, start + rows) for start in range(0, len(ids), rows))
+        return torch.cat([self.packed.plain_logits(batch) for batch in batches])
+
     def _in_precision(self, forward: Forward, ids: Ragged) -> Tensor:
         with devices.autocast(self.device, self.half):
             return forward(ids)
@@ -110,12 +117,12 @@ class Speedup:
         def probabilities(forward: Forward) -> Tensor:
             return torch.cat([forward(batch) for batch in batches]).double().softmax(-1)
 
-        exact = probabilities(self.packed.plain_logits)
+        exact = probabilities(self._plain)
 
         def error(forward: Forward) -> float:
             return (probabilities(forward) - exact).abs().amax(dim=1).quantile(AGREEING).item()
 
-        plain = partial(self._in_precision, self.packed.plain_logits)
+        plain = partial(self._in_precision, self._plain)
         allowed = max(TOLERANCE, ROUGHNESS * error(plain))
         return Selection(
             "network",

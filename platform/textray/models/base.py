@@ -113,5 +113,5 @@ class CharacterNetwork(Network):
 
 
 def frozen(tensor: Tensor) -> nn.Parameter:
-    """DDP copies such a weight once. A buffer it would send round at every step."""
+    """A weight that no optimiser changes, and that counts among the parameters."""
     return nn.Parameter(tensor, requires_grad=False)

@@ -47,7 +47,7 @@ class Transformer(nn.Module):
                 config, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False
             )
         if getattr(self.model, "pooler", None) is not None:
-            self.model.pooler = None  # DDP would wait for its gradient
+            self.model.pooler = None  # nothing uses it, so it would get no gradient
         self.dimensions, self.end = config.hidden_size, encoder.sentence_end
 
     def split(self, ids: Ragged) -> tuple[Ragged, np.ndarray]:

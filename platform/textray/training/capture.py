@@ -42,19 +42,19 @@ def captured_way(
 ) -> Way:
     """Recording takes real steps on the `example`, which the caller must undo."""
     recorder, uncaptured = graphs.Recorder(learner.device), learner.packed_way()
-    recorded, parts = {}, np.full(len(example), 1 / len(example))
+    recorded, loss_weights = {}, np.full(len(example), 1 / len(example))
     for size in reversed(sizes):  # the largest first, so that the others can reuse its memory
         loss = learner.packed_loss
         if compiling and size == sizes[0]:
             loss = graphs.compiled(loss)
-        inputs = learner.pack(example, parts, size)
+        inputs = learner.pack(example, loss_weights, size)
         recorded[size] = Graph(partial(learner.backward, loss), inputs, learner.device, recorder)
 
-    def prepare(rows: Examples, parts: np.ndarray) -> Backward:
+    def prepare(rows: Examples, loss_weights: np.ndarray) -> Backward:
         size = graphs.smallest_that_holds(recorded, learner.packed.layout.needed(rows.ids))
         if size is None:
-            return uncaptured.prepare(rows, parts)
-        return partial(recorded[size], learner.pack(rows, parts, size))
+            return uncaptured.prepare(rows, loss_weights)
+        return partial(recorded[size], learner.pack(rows, loss_weights, size))
 
     return Way(prepare, captured_update(learner, recorder))
 

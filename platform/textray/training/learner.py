@@ -40,7 +40,7 @@ Backward = Callable[[], Tensor]  # adds a piece's gradients to the weights', and
 class Way:
     """A way to take a step. All give the same result, and `startup.py` finds the fastest."""
 
-    prepare: Callable[[Examples, np.ndarray], Backward]  # from rows and their parts of the loss
+    prepare: Callable[[Examples, np.ndarray], Backward]  # from rows and their weights in the loss
     update: Callable[[], None]
 
 
@@ -118,8 +118,8 @@ class Learner:
         def backward(ids: Ragged, targets: list[Tensor]) -> Tensor:
             return self.backward(loss, ids, *send(targets, self.device))
 
-        def prepare(rows: Examples, parts: np.ndarray) -> Backward:
-            return partial(backward, rows.ids, self._targets(rows.labels, parts))
+        def prepare(rows: Examples, loss_weights: np.ndarray) -> Backward:
+            return partial(backward, rows.ids, self._targets(rows.labels, loss_weights))
 
         return Way(prepare, self.update)
 
@@ -129,8 +129,8 @@ class Learner:
         def backward(tensors: list[Tensor]) -> Tensor:
             return self.backward(self.packed_loss, *send(tensors, self.device))
 
-        def prepare(rows: Examples, parts: np.ndarray) -> Backward:
-            return partial(backward, self.pack(rows, parts, self.packed.size_for(rows.ids)))
+        def prepare(rows: Examples, loss_weights: np.ndarray) -> Backward:
+            return partial(backward, self.pack(rows, loss_weights, self.packed.size_for(rows.ids)))
 
         return Way(prepare, self.update)
 
@@ -139,14 +139,14 @@ class Learner:
         assert isinstance(self.fast, PackedNetwork)
         return self.fast
 
-    def pack(self, rows: Examples, parts: np.ndarray, size: Size) -> list[Tensor]:
+    def pack(self, rows: Examples, loss_weights: np.ndarray, size: Size) -> list[Tensor]:
         """The inputs of `packed_loss`, on the host. A filler row has no part in the loss."""
-        targets = self._targets(with_filler(rows.labels, size), with_filler(parts, size))
+        targets = self._targets(with_filler(rows.labels, size), with_filler(loss_weights, size))
         return pinned([*targets, *self.packed.layout.pack(rows.ids, size)], self.device)
 
-    def packed_loss(self, labels: Tensor, parts: Tensor, *strip: Tensor) -> Tensor:
+    def packed_loss(self, labels: Tensor, loss_weights: Tensor, *strip: Tensor) -> Tensor:
         with devices.autocast(self.device, self.half):
-            return self._loss(self.packed.logits(Strip(*strip)), labels, parts)
+            return self._loss(self.packed.logits(Strip(*strip)), labels, loss_weights)
 
     def backward(self, loss_of: Callable[..., Tensor], *inputs: Any) -> Tensor:
         self.fast.train()
@@ -230,11 +230,15 @@ class Learner:
         if scaler := under("scaler/", state):
             self.scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
 
-    def _targets(self, labels: np.ndarray, parts: np.ndarray) -> list[Tensor]:
-        return [torch.from_numpy(labels.astype(np.int64)), torch.from_numpy(parts).to(self.dtype)]
+    def _targets(self, labels: np.ndarray, loss_weights: np.ndarray) -> list[Tensor]:
+        return [
+            torch.from_numpy(labels.astype(np.int64)),
+            torch.from_numpy(loss_weights).to(self.dtype),
+        ]
 
-    def _loss(self, logits: Tensor, labels: Tensor, parts: Tensor) -> Tensor:
-        return (self.network.losses(logits, labels, self.schedule.label_smoothing) * parts).sum()
+    def _loss(self, logits: Tensor, labels: Tensor, loss_weights: Tensor) -> Tensor:
+        losses = self.network.losses(logits, labels, self.schedule.label_smoothing)
+        return (losses * loss_weights).sum()
 
     def _probe(self, rows: Examples) -> None:
         """Do the most that these rows may be put through, which includes the start-up check."""

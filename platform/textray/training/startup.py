@@ -23,7 +23,8 @@ from textray.training import capture, memory
 from textray.training.learner import Learner, Way
 
 SAMPLE_STEPS = 16  # whose rows the check draws on
-ROUGHNESS, SLACK = 2, 0.05  # a way may stray by so many of plain's errors, and this share more
+ROUGHNESS = 2  # a way may stray this many times as far as the plain network does,
+SLACK = 0.2  # and this share of the norm further, since one other pick can count for much
 NORM_FACTOR = 2  # within which each gradient's norm must be the plain one's
 LEAST_WEIGHTS = 128  # in a tensor, for the noise in its norm to average out
 NEGLIGIBLE = 1e-3  # of the whole gradient. A bias before batch norm has none but its rounding.

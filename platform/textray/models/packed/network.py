@@ -16,9 +16,10 @@ from textray.text.ragged import Ragged
 N = TypeVar("N", bound=CharacterNetwork)
 
 # The devices on which a shape may depend on the data. On all others, shapes are fixed.
-EXACT_DEVICES = {"cpu"}
-# Between two powers of two. Each new shape costs oneDNN a millisecond a layer, and cuDNN far more.
-EXACT_SIZES, FIXED_SIZES = 32, 4
+FLEXIBLE_DEVICES = {"cpu"}
+# A strip is rounded up to one of so many sizes between two powers of two, because each new shape
+# costs oneDNN a millisecond a layer, and cuDNN far more.
+FLEXIBLE_SIZES, FIXED_SIZES = 32, 4
 # Up to so many symbols, a GPU multiplies by one-hot rows. The gradient of a look-up would have
 # all the batch's positions queue up to add into the same few weights.
 ONE_HOT_SYMBOLS = 512
@@ -60,7 +61,7 @@ class PackedNetwork(nn.Module, Generic[N]):
         rows, cells = self.layout.needed(ids)
         if self.fixed:
             return Size(rounded_up(rows, FIXED_SIZES), rounded_up(cells, FIXED_SIZES))
-        return Size(rows, rounded_up(cells, EXACT_SIZES))
+        return Size(rows, rounded_up(cells, FLEXIBLE_SIZES))
 
     def level(self, strip: Strip, stride: int) -> Level:
         return Level.of(strip, self.layout, stride, self.fixed)
@@ -77,7 +78,7 @@ class PackedNetwork(nn.Module, Generic[N]):
 
 
 def has_fixed_shapes(device: torch.device) -> bool:
-    return device.type not in EXACT_DEVICES
+    return device.type not in FLEXIBLE_DEVICES
 
 
 def pinned(tensors: Iterable[Tensor], device: torch.device) -> list[Tensor]:

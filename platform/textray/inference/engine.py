@@ -95,7 +95,8 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 def record_ranges(family: str, network: Network, ids: Ragged) -> Ranges:
     engine = Engine(family, network, torch.device("cpu"))
-    engine.fast = models.family(family).fast(network, recorder := RangeRecorder(network))
+    assert isinstance(engine.fast, PackedNetwork)
+    engine.fast.kernels = recorder = RangeRecorder(network)
     engine.logits(ids)
     return recorder.ranges
 

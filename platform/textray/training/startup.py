@@ -3,8 +3,8 @@
 Each way learns from real rows, and the state is put back afterwards. Its loss, statistics and
 gradients are held to the plain network's in float32. No fixed bound would do: in bf16, rounding
 changes what max pooling and k-max pick, and so moves the plain VDCNN-9's own gradient by almost
-half its length. So a way may stray twice as far as the plain network does in the same 16
-bits. Such noise hardly changes a gradient's norm, which is therefore checked too, layer by layer.
+half its length. So a way may stray twice as far as the plain network does in the same 16 bits.
+Such noise hardly changes a gradient's norm, which is therefore checked too, layer by layer.
 """
 
 from collections.abc import Sequence

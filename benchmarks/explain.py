@@ -15,8 +15,8 @@ import numpy as np
 import textray
 from families import shuffled
 from textray.corpus import sources
-from textray.inference.occlusion import without
-from textray.settings import Reading
+from textray.inference.classifier import without
+from textray.jobs import Reading
 
 TRIES = 20
 

@@ -24,7 +24,7 @@ from textray import models
 from textray.cluster import session
 from textray.corpus import chunks, sources
 from textray.corpus.sources import Source
-from textray.settings import Reading
+from textray.jobs import Reading
 
 FOLDS = 10
 TIMED_CHARACTERS = 2**19

@@ -19,12 +19,12 @@ import pyarrow.compute as pc
 from gpu_speed import DEVICE, ON_GPU, set_up
 from textray import models
 from textray.corpus import chunks, sources
-from textray.corpus.examples import Examples
+from textray.corpus.columns import SourceColumns
 from textray.corpus.ids import IdShard
-from textray.corpus.origin import Origin
 from textray.inference.config import ModelConfig
-from textray.inference.selection import PACKED
-from textray.settings import Reading, Recipe
+from textray.inference.gpu import PACKED
+from textray.jobs import Reading, Recipe
+from textray.text.ragged import Examples
 from textray.training import loop
 from textray.training.checkpoint import Progress
 from textray.training.schedule import Schedule
@@ -59,10 +59,10 @@ def new_task(data, scratch):
     held_out = len(rows) // 10
     training, validation = shard("train", rows[held_out:]), shard("validation", rows[:held_out])
     shape = {} if ON_GPU else {"width": 0.0625}
-    config = ModelConfig("vdcnn", shape, encoder, labels.to_pylist(), Origin())
+    config = ModelConfig("vdcnn", shape, encoder, labels.to_pylist(), SourceColumns())
     recipe = Recipe(epochs=None if ON_GPU else 1)
-    schedule = Schedule.of(recipe, training.rows, family.shape(**shape).pace)
-    return loop.Task(config, schedule, np.ones(len(labels)), [training], [validation], scratch)
+    schedule = Schedule.of(recipe, training.rows, family.settings_type(**shape).training_defaults)
+    return loop.TrainSpec(config, schedule, np.ones(len(labels)), [training], [validation], scratch)
 
 
 def train(task):

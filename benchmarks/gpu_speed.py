@@ -23,23 +23,21 @@ import torch
 
 from racing import Side, race, show
 from textray import models
-from textray.corpus.examples import Examples
-from textray.corpus.origin import Origin
-from textray.inference import devices, graphs, network
+from textray.corpus.columns import SourceColumns
+from textray.inference import devices, gpu, network
 from textray.inference.config import ModelConfig
 from textray.inference.engine import Engine
-from textray.inference.graphs import Graph
-from textray.models.base import Pace
+from textray.inference.gpu import Graph
+from textray.jobs import Recipe
+from textray.models.base import TrainingDefaults
 from textray.models.packed import network as packed_network
 from textray.models.packed.network import pinned
-from textray.settings import Recipe
-from textray.text.ragged import Ragged, offsets_of
-from textray.training import capture, startup
-from textray.training.ahead import ahead
-from textray.training.batches import Share
-from textray.training.learner import Learner
+from textray.text.ragged import Examples, Ragged, offsets_of
+from textray.training import startup
+from textray.training.batches import Share, ahead
 from textray.training.loop import STEPS_AHEAD
 from textray.training.schedule import Schedule
+from textray.training.step import TrainStep
 
 DEVICE = devices.choose("auto")
 ON_GPU = DEVICE.type == "cuda"
@@ -107,8 +105,8 @@ def set_up():
     devices.dedicate_process(4 if ON_GPU else 1)
     if not ON_GPU:
         packed_network.FLEXIBLE_DEVICES.clear()
-        graphs.Recorder = lambda _: SimpleNamespace(record=lambda work: work)
-        graphs.compiled = lambda function: function
+        gpu.Recorder = lambda _: SimpleNamespace(record=lambda work: work)
+        gpu.compiled = lambda function: function
 
 
 class Case:
@@ -116,7 +114,7 @@ class Case:
         self.family, encoder = family, models.family(family).encoder
         shape = {} if ON_GPU else {"width": 0.0625}
         torch.manual_seed(0)
-        self.net = network.build(ModelConfig(family, shape, encoder, list("abcd"), Origin()))
+        self.net = network.build(ModelConfig(family, shape, encoder, list("abcd"), SourceColumns()))
         self.net.initialise(paper=False)
         self.half = devices.mixed_precision(DEVICE) or torch.bfloat16
 
@@ -153,16 +151,16 @@ class Training(Case):
         self.batches = [Examples(self.ids.slice(i, i + rows), labels) for i in starts]
 
     def learner(self):
-        schedule = Schedule.of(Recipe(batch_size=self.rows), 100_000, Pace())
+        schedule = Schedule.of(Recipe(batch_size=self.rows), 100_000, TrainingDefaults())
         net = copy.deepcopy(self.net).to(DEVICE)
-        return Learner(self.family, net, schedule, np.ones(CLASSES), self.half)
+        return TrainStep(self.family, net, schedule, np.ones(CLASSES), self.half)
 
     def ours(self, capturing=False, compiling=False):
         learner = self.learner()
         if capturing:
-            sizes = capture.sizes_for(learner, self.batches)
+            sizes = startup.sizes_for(learner, self.batches)
             smallest = min(self.batches, key=lambda batch: len(batch.ids.values))
-            learner.way = capture.captured_way(learner, sizes, smallest, compiling)
+            learner.way = startup.captured_way(learner, sizes, smallest, compiling)
         self.ways.append((learner, learner.way))
 
         def steps(count=STEPS):
@@ -189,10 +187,10 @@ class Training(Case):
 
         update = learner.update
         if at_its_best:
-            recorder = graphs.Recorder(DEVICE)
-            function = partial(learner.backward, graphs.compiled(loss))
+            recorder = gpu.Recorder(DEVICE)
+            function = partial(learner.backward, gpu.compiled(loss))
             backward = Graph(function, batches[0], DEVICE, recorder)
-            update = capture.captured_update(learner, recorder)
+            update = startup.captured_update(learner, recorder)
         learner.set_rate(learner.schedule.rate(0))
 
         def steps():
@@ -210,7 +208,7 @@ class Training(Case):
             )  # before it learned them by heart
             with learner.packed.without_dropout():
                 check = startup.Check(
-                    learner, self.batches, capture.sizes_for(learner, self.batches)
+                    learner, self.batches, startup.sizes_for(learner, self.batches)
                 )
                 if not check.agrees(way):
                     raise SystemExit(f"{self.title}: a way disagrees with the plain network.")
@@ -243,7 +241,7 @@ class Scoring(Case):
             return logits(*packed_network.send(inputs, DEVICE))
 
         if at_its_best:
-            forward = Graph(graphs.compiled(logits), batches[:1], DEVICE, graphs.Recorder(DEVICE))
+            forward = Graph(gpu.compiled(logits), batches[:1], DEVICE, gpu.Recorder(DEVICE))
 
         @torch.inference_mode()
         def probabilities():

@@ -23,7 +23,7 @@ import psutil
 from prepare import GB, resident
 from slim import WIDTH, save_slim_model
 from textray.corpus import chunks, sources
-from textray.settings import Reading
+from textray.jobs import Reading
 
 
 def main():

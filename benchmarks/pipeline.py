@@ -24,14 +24,14 @@ import torch
 import textray
 from racing import sample
 from textray import models
-from textray.corpus.examples import Examples
-from textray.corpus.origin import Origin
+from textray.corpus.columns import SourceColumns
 from textray.inference import devices, network
 from textray.inference.config import ModelConfig
-from textray.settings import Recipe
+from textray.jobs import Recipe
+from textray.text.ragged import Examples
 from textray.training import startup
-from textray.training.learner import Learner
 from textray.training.schedule import Schedule
+from textray.training.step import TrainStep
 
 WARM_SECONDS, BARE_SECONDS, SCORED_AT_ONCE = 4, 12, 1024
 
@@ -58,12 +58,14 @@ def main():
 def train(options, texts, scratch):
     rows = textray.prepare(options.data, scratch / "counted").splits["train"]
     family = models.family(options.model)
-    config = ModelConfig(options.model, {}, family.encoder, list("abcd"), Origin())
+    config = ModelConfig(options.model, {}, family.encoder, list("abcd"), SourceColumns())
     (net := network.build(config)).initialise(paper=False)
-    schedule = Schedule.of(Recipe(epochs=options.epochs), rows, family.shape().pace)
+    schedule = Schedule.of(
+        Recipe(epochs=options.epochs), rows, family.settings_type().training_defaults
+    )
     device, size = devices.choose("auto"), schedule.batch_size
     half = devices.mixed_precision(device)
-    learner = Learner(options.model, net.to(device), schedule, np.ones(4), half)
+    learner = TrainStep(options.model, net.to(device), schedule, np.ones(4), half)
     examples = Examples(family.encoder(texts), np.arange(len(texts)) % 4)
 
     if learner.can_capture:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import torch
 
 from textray.corpus import chunks, sources
-from textray.settings import Reading
+from textray.jobs import Reading
 from textray.text.normalise import lengths, normalise
 
 MEDIAN_LENGTH, SPREAD = 330, 0.7  # of made-up reviews, whose mean is then about 420 characters

@@ -12,11 +12,11 @@ import sys
 import time
 from dataclasses import dataclass, replace
 
-from textray.cli import terminal
+from textray.cli import output
 from textray.console import duration
-from textray.search import halving, leaderboard, proposals
+from textray.jobs import SearchLimits
+from textray.search import space, trials
 from textray.search.trials import Trial, leader, within_noise
-from textray.settings import Effort
 from textray.tracking import store
 
 ORDERS = 1000
@@ -62,7 +62,7 @@ def start_up(trials: list[Trial], began: float) -> float:
 
 def ordered(trials: list[Trial], seed: int) -> list[Trial]:
     grid, tried = [trial.params for trial in trials], []
-    while point := proposals.next_in_grid(grid, tried, seed):
+    while point := space.next_in_grid(grid, tried, seed):
         tried.append(point)
     return [trials[grid.index(point)] for point in tried]
 
@@ -72,10 +72,10 @@ def replay(order: list[Trial]) -> tuple[float, Trial]:
     judged: list[Trial] = []
     for full in order:
         trial = replace(full, rungs=[])
-        for rows in halving.rungs(Effort.grace, full.rows_seen):
+        for rows in trials.rungs(SearchLimits.grace, full.rows_seen):
             merit = max((accuracy for seen, accuracy in full.curve if seen <= rows), default=0)
             trial = replace(trial, rungs=[*trial.rungs, merit])
-            if halving.falls_behind(trial, judged):
+            if trials.falls_behind(trial, judged):
                 trial = replace(trial, status="stopped", rows_seen=rows, merit=merit)
                 break
         judged.append(trial)
@@ -87,7 +87,7 @@ def replay(order: list[Trial]) -> tuple[float, Trial]:
 def main() -> None:
     full, stopping = run(*sys.argv[1:], "--set", "grace=1"), run(*sys.argv[1:])
     for title, search in ("With no trial stopped", full), ("With stopping", stopping):
-        terminal.table(*leaderboard.table(search.trials, terminal.stdout.width))
+        output.table(*trials.table(search.trials, output.stdout.width))
         print(
             f"{title}: {search.steps:,} steps in {duration(search.seconds)}, of which start-up "
             f"{search.start_up:.0f} s ({search.start_up / search.seconds:.1%}). "

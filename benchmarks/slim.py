@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from textray import models
-from textray.corpus.origin import Origin
+from textray.corpus.columns import SourceColumns
 from textray.inference import network
 from textray.inference.config import ModelConfig
 
@@ -14,7 +14,9 @@ WIDTH, LENGTH = 0.0625, 128
 
 def save_slim_model(folder):
     encoder = replace(models.family("vdcnn").encoder, length=LENGTH)
-    config = ModelConfig("vdcnn", {"width": WIDTH}, encoder, ["a", "b", "c"], Origin(("text",)))
+    config = ModelConfig(
+        "vdcnn", {"width": WIDTH}, encoder, ["a", "b", "c"], SourceColumns(("text",))
+    )
     torch.manual_seed(0)
     net = network.build(config)
     net.initialise(True)

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from zlib_ng import gzip_ng_threaded
 
 from textray.corpus import chunks, sources
-from textray.settings import Reading
+from textray.jobs import Reading
 from textray.text.ragged import offsets_of, ranges
 
 DUPLICATE_SHARE, RUN_OVER_SHARE = 0.2, 0.001

@@ -24,17 +24,17 @@ import yaml
 import rivals
 from racing import Side, race, sample, seconds, show
 from textray import models
-from textray.corpus.examples import Examples
-from textray.corpus.origin import Origin
+from textray.corpus.columns import SourceColumns
 from textray.inference import devices, network
 from textray.inference.classifier import Classifier
 from textray.inference.config import Calibration, ModelConfig
 from textray.inference.engine import Engine, record_ranges
-from textray.models.base import Pace
-from textray.models.packed.kernels import HAS_ONEDNN, Kernels
-from textray.settings import Recipe
-from textray.training.learner import Learner
+from textray.jobs import Recipe
+from textray.models.base import TrainingDefaults
+from textray.models.packed.frames import HAS_ONEDNN, Kernels
+from textray.text.ragged import Examples
 from textray.training.schedule import Schedule
+from textray.training.step import TrainStep
 
 CHARACTERS, NGRAM_CHARACTERS = 2**19, 2**21
 PADDED_ROWS = 256  # a padded row costs the same whatever its text
@@ -67,7 +67,7 @@ def character_network(model, family, shape, options):
         texts, encoder = sample(data, CHARACTERS), table.encoder
         if options.fitted:
             encoder = encoder.with_fitted_length(texts, table.lengths)
-        config = ModelConfig(family, shape, encoder, LABELS, Origin())
+        config = ModelConfig(family, shape, encoder, LABELS, SourceColumns())
         torch.manual_seed(0)
         net = network.build(config).eval()
         net.initialise(paper=False)
@@ -150,9 +150,12 @@ def operations(family, net, ids):
 
 
 def training(config, net, texts, recipe):
-    schedule = Schedule.of(Recipe(recipe=recipe, batch_size=TRAINING_BATCH), 100_000, Pace())
+    schedule = Schedule.of(
+        Recipe(recipe=recipe, batch_size=TRAINING_BATCH), 100_000, TrainingDefaults()
+    )
     theirs, ours = (
-        Learner(config.family, copy.deepcopy(net), schedule, np.ones(len(LABELS))) for _ in range(2)
+        TrainStep(config.family, copy.deepcopy(net), schedule, np.ones(len(LABELS)))
+        for _ in range(2)
     )
     labels = np.arange(TRAINING_BATCH) % len(LABELS)
     starts = range(0, STEPS * TRAINING_BATCH, TRAINING_BATCH)
@@ -177,7 +180,7 @@ def training(config, net, texts, recipe):
 def ngram(model, family, shape, options):
     """On one core, as fastText scores. The table is the largest that `train` makes unasked."""
     config = ModelConfig(
-        family, {"buckets": 2**22} | shape, models.family(family).encoder, LABELS, Origin()
+        family, {"buckets": 2**22} | shape, models.family(family).encoder, LABELS, SourceColumns()
     )
     net = network.build(config)
     for weight in net.parameters():

@@ -7,13 +7,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from samples import config, random_ids
-from textray.corpus.examples import Examples
-from textray.inference import engine, graphs
-from textray.models.base import Pace
-from textray.models.packed import kernels, network
-from textray.settings import Recipe
-from textray.training.learner import Learner
+from textray.inference import engine, gpu
+from textray.jobs import Recipe
+from textray.models.base import TrainingDefaults
+from textray.models.packed import frames, network
+from textray.text.ragged import Examples
 from textray.training.schedule import Schedule
+from textray.training.step import TrainStep
 
 MODELS = {
     "charcnn": config("charcnn", 420, width=0.0625, dropout=0),
@@ -27,8 +27,8 @@ both_families = pytest.mark.parametrize("model", [*MODELS.values()][:2], ids=[*M
 
 def pretend(monkeypatch):
     monkeypatch.setattr(network, "FLEXIBLE_DEVICES", set())
-    monkeypatch.setattr(graphs, "Recorder", TapeRecorder)
-    for module in kernels, engine:
+    monkeypatch.setattr(gpu, "Recorder", TapeRecorder)
+    for module in frames, engine:
         monkeypatch.setattr(module, "HAS_ONEDNN", False)
 
 
@@ -97,8 +97,8 @@ class Rerunner(TapeRecorder):
 
 
 def learner(model, net, rows, half=None, sample=None, **recipe):
-    schedule = Schedule.of(Recipe(batch_size=rows, **recipe), rows, Pace())
-    return Learner(model.family, net, schedule, np.array([1.0, 2, 3]), half, sample)
+    schedule = Schedule.of(Recipe(batch_size=rows, **recipe), rows, TrainingDefaults())
+    return TrainStep(model.family, net, schedule, np.array([1.0, 2, 3]), half, sample)
 
 
 def random_batch(lengths, seed=0):

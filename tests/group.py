@@ -13,11 +13,11 @@ import torch.distributed as dist
 
 import card
 from textray.inference import devices
-from textray.training import capture, startup
+from textray.training import startup
 from textray.training.batches import Batches
 from textray.training.checkpoint import Progress
-from textray.training.learner import Learner
 from textray.training.loop import fit
+from textray.training.step import TrainStep
 
 
 class Crash(Exception):
@@ -26,7 +26,7 @@ class Crash(Exception):
 
 def fit_until(task, last_step):
     """The labels and ids of each batch that was drawn. It crashes after `last_step`."""
-    learn, share, seen = Learner.learn, Batches.share, {}
+    learn, share, seen = TrainStep.learn, Batches.share, {}
 
     def crashing(learner, pieces, number, *lr):
         if number == last_step:
@@ -39,7 +39,7 @@ def fit_until(task, last_step):
         return drawn
 
     with (
-        mock.patch.object(Learner, "learn", crashing),
+        mock.patch.object(TrainStep, "learn", crashing),
         mock.patch.object(Batches, "share", watched),
         contextlib.suppress(Crash),
     ):
@@ -66,7 +66,7 @@ def _member(rank, workers, meeting, plan):
 
 def own_learner(network, schedule):
     """torch hands a network to other processes in shared memory."""
-    return Learner("charcnn", copy.deepcopy(network), schedule, np.array([1.0, 2, 3]))
+    return TrainStep("charcnn", copy.deepcopy(network), schedule, np.array([1.0, 2, 3]))
 
 
 def step_in_pieces(rank, meeting, learner_for, batch, out):
@@ -93,13 +93,17 @@ def fit_on_unlike_cards(rank, meeting, task):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{meeting}", world_size=2, rank=rank)
     card.pretend(patch := pytest.MonkeyPatch())
-    mixed_precision, choose_way, learn = devices.mixed_precision, startup.choose_way, Learner.learn
+    mixed_precision, choose_way, learn = (
+        devices.mixed_precision,
+        startup.choose_way,
+        TrainStep.learn,
+    )
     patch.setattr(devices, "has_bf16", lambda _: rank == 0)
     patch.setattr(devices, "mixed_precision", lambda _: mixed_precision(torch.device("cuda")))
     seconds, found = iter(0.5**n for n in range(9)), {}
     patch.setattr(startup, "least_seconds", lambda *_: next(seconds))
     if rank == 1:
-        patch.setattr(capture, "captured_way", None)
+        patch.setattr(startup, "captured_way", None)
 
     def watched_choice(learner, *job):
         chosen = choose_way(learner, *job)
@@ -112,7 +116,7 @@ def fit_on_unlike_cards(rank, meeting, task):
         return loss
 
     patch.setattr(startup, "choose_way", watched_choice)
-    patch.setattr(Learner, "learn", watched_step)
+    patch.setattr(TrainStep, "learn", watched_step)
     fit(task, torch.device("cpu"), lambda _: None)
     dist.barrier()
     torch.save(found, task.checkpoint / str(rank))

@@ -14,16 +14,15 @@ import torch
 
 from textray import models
 from textray.corpus import chunks, sources
-from textray.corpus.examples import Examples
+from textray.corpus.columns import SourceColumns
 from textray.corpus.ids import IdShard
-from textray.corpus.origin import Origin
 from textray.inference import network
 from textray.inference.config import ModelConfig, StoredModel
-from textray.settings import Reading
+from textray.jobs import Reading
 from textray.text.normalise import normalise
-from textray.text.ragged import Ragged, offsets_of
+from textray.text.ragged import Examples, Ragged, offsets_of
 from textray.text.vocabulary import FIRST_TERM
-from textray.vectors import transformer
+from textray.vectors import sentences
 
 GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
 TINY = {"width": 0.125}
@@ -89,33 +88,41 @@ def read(path, like=None, labelled=True, **reading):
 def config(family="vdcnn", length=None, labels=tuple(CUES), origin=None, **shape):
     table = models.family(family)
     encoder = replace(table.encoder, length=length or table.lengths[0])
-    return ModelConfig(family, shape, encoder, list(labels), origin or Origin(("text",), "label"))
+    return ModelConfig(
+        family, shape, encoder, list(labels), origin or SourceColumns(("text",), "label")
+    )
 
 
 def slim(family, labels=tuple(CUES), **settings):
     """A small model of any family, with an encoder that knows the reviews' words."""
     table = models.family(family)
     small = {"width": 0.125, "dimensions": 6, "buckets": 2048, "clusters": 8}
-    shape = table.shape(**{key: small[key] for key in table.settings & small.keys()} | settings)
-    shape, lexicon = shape.suited_to(50, len(labels)), shape.lexicon
+    shape = table.settings_type(
+        **{key: small[key] for key in table.setting_names & small.keys()} | settings
+    )
+    shape, vocabulary_spec = shape.suited_to(50, len(labels)), shape.vocabulary_spec
     encoder = replace(table.encoder, length=table.lengths[0]) if table.lengths else table.encoder
-    if lexicon and lexicon.source:
-        encoder = transformer.read_encoder(lexicon.source)
-    elif lexicon:
-        known = {name: getattr(lexicon, name) for name in ("ngrams", "sentences", "dimensions")}
+    if vocabulary_spec and vocabulary_spec.source:
+        encoder = sentences.read_transformer_tokenizer(vocabulary_spec.source)
+    elif vocabulary_spec:
+        known = {
+            name: getattr(vocabulary_spec, name) for name in ("ngrams", "sentences", "dimensions")
+        }
         encoder = replace(encoder, **known).knowing([*WORDS, "it is"])
-    return ModelConfig(family, asdict(shape), encoder, list(labels), Origin(("text",), "label"))
+    return ModelConfig(
+        family, asdict(shape), encoder, list(labels), SourceColumns(("text",), "label")
+    )
 
 
 def scrambled(model_config, seed=0):
     """A `slim` network that has seen the reviews, and none of whose trained weights is 0."""
     torch.manual_seed(seed)
-    net, lexicon = (
+    net, vocabulary_spec = (
         network.build(model_config),
-        models.family(model_config.family).shape(**model_config.shape).lexicon,
+        models.family(model_config.family).settings_type(**model_config.shape).vocabulary_spec,
     )
-    if lexicon and lexicon.vectors == "word2vec":
-        vectors = torch.randn(model_config.encoder.size, lexicon.dimensions)
+    if vocabulary_spec and vocabulary_spec.vectors == "word2vec":
+        vectors = torch.randn(model_config.encoder.size, vocabulary_spec.dimensions)
         net.adopt({"vectors": vectors * (torch.arange(len(vectors)) >= FIRST_TERM)[:, None]})
     rows = [(text, model_config.labels[len(label) % 2]) for text, label in reviews(50)]
     net.observe([examples(rows, model_config)])

@@ -13,7 +13,7 @@ import uuid
 
 import psutil
 
-from textray import places
+from textray.storage import paths
 
 
 def free_port():
@@ -101,7 +101,7 @@ def mlflow_server(folder, artifacts):
 
 
 def new_bucket():
-    bucket = places.locate(f"s3://{uuid.uuid4().hex}")
+    bucket = paths.locate(f"s3://{uuid.uuid4().hex}")
     bucket.fs.mkdir(bucket.path)
     return bucket
 

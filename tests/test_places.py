@@ -8,8 +8,9 @@ import pytest
 
 import textray
 from samples import read, saved_model, snap_block, write_workbook
-from textray import TextrayError, places
-from textray.stored import atomically, write_file
+from textray import TextrayError
+from textray.storage import paths
+from textray.storage.paths import atomically, write_file
 
 CSV = b"text,label\none,a\ntwo,b\n"
 
@@ -26,13 +27,13 @@ CSV = b"text,label\none,a\ntwo,b\n"
 )
 def test_a_uri_with_a_secret_or_no_bucket_is_refused_and_not_repeated(uri):
     with pytest.raises(TextrayError, match="A URI") as raised:
-        places.locate(uri)
+        paths.locate(uri)
     assert "ter2" not in str(raised.value)
 
 
 @pytest.mark.parametrize("uri", ["hf://datasets/a/b@main/c.csv", "s3://b/t=10:30/me@home/?.csv"])
 def test_a_key_may_hold_what_a_password_would(uri):
-    assert places.check_uri(uri) is None
+    assert paths.check_uri(uri) is None
 
 
 def test_a_bucket_reads_as_the_same_folder_on_disk_does(bucket, tmp_path):
@@ -72,7 +73,7 @@ def test_a_write_that_fails_leaves_the_old_file(root):
     with pytest.raises(ZeroDivisionError), atomically(root / "file") as stream:
         stream.write(b"half")
         stream.write(1 / 0)
-    assert (places.names_in(root), (root / "file").read_bytes()) == ({"file"}, b"old")
+    assert (paths.names_in(root), (root / "file").read_bytes()) == ({"file"}, b"old")
 
 
 def test_a_missing_bucket_is_named_and_not_made(s3, tmp_path, corpus):

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from textray import TextrayError, schema
+from textray import TextrayError
+from textray.config import JOBS, assignments, parse, read_job_file
 from textray.jobs import ScoreJob, TrainJob
 from textray.models import vdcnn
 
@@ -19,15 +20,15 @@ def test_flags_job_files_and_python_make_the_same_job(tmp_path):
     common = {"name": "007", "workers": 2, "model": "vdcnn"}
     python = {"depth": 17, "shortcuts": True, "lr": 0.001, "class_weights": {"no": 2, 5: 3}}
     job, *others = (
-        schema.parse(TrainJob, options)
+        parse(TrainJob, options)
         for options in (
-            {"data": ["a.csv"], **common, "set": schema.assignments(flags)},
-            schema.read_job_file(str(path))[1],
+            {"data": ["a.csv"], **common, "set": assignments(flags)},
+            read_job_file(str(path))[1],
             {"data": Path("a.csv"), **common, **python},
         )
     )
     assert others == [job, job]
-    assert job.shape == vdcnn.Shape(depth=17, shortcuts=True)
+    assert job.model_settings == vdcnn.Settings(depth=17, shortcuts=True)
     assert job.training.class_weights == {"no": 2, "5": 3}
 
 
@@ -58,15 +59,15 @@ def test_flags_job_files_and_python_make_the_same_job(tmp_path):
 )
 def test_a_wrong_setting_gets_the_fix(options, message):
     with pytest.raises(TextrayError, match=message):
-        schema.parse(TrainJob, {"data": "a.csv", **options})
+        parse(TrainJob, {"data": "a.csv", **options})
 
 
 def test_another_commands_setting_is_unknown():
     with pytest.raises(TextrayError, match="no setting 'depth'"):
-        schema.parse(ScoreJob, {"model": "m", "data": "a.csv", "out": "o", "depth": 9})
+        parse(ScoreJob, {"model": "m", "data": "a.csv", "out": "o", "depth": 9})
 
 
 @pytest.mark.parametrize("path", JOB_FILES, ids=lambda path: path.name)
 def test_the_shipped_jobs_are_valid(path):
-    command, options = schema.read_job_file(str(path))
-    assert isinstance(schema.parse(schema.JOBS[command], options), schema.JOBS[command])
+    command, options = read_job_file(str(path))
+    assert isinstance(parse(JOBS[command], options), JOBS[command])

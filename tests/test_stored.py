@@ -14,9 +14,9 @@ from textray import console
 from textray.corpus import chunks
 from textray.corpus.prepared import Prepared, read_shard
 from textray.inference.config import StoredModel
-from textray.models.packed.kernels import HAS_ONEDNN
-from textray.models.sentences import SkipThought
-from textray.vectors import skipthought
+from textray.models.doccnn import SkipThought
+from textray.models.packed.frames import HAS_ONEDNN
+from textray.vectors import sentences
 
 STORED = Path(__file__).parent / "stored"
 
@@ -81,8 +81,8 @@ def test_stored_scores_stay_as_they_are_and_take_new_files(
 
 
 def test_a_stored_checkpoint_resumes(cluster, tmp_path):
+    from textray.config import TrainJob, parse
     from textray.pipelines.train import unfinished
-    from textray.schema import TrainJob, parse
     from textray.tracking import store
 
     def key(data):
@@ -108,8 +108,8 @@ def test_a_stored_checkpoint_resumes(cluster, tmp_path):
 
 
 def test_a_stored_search_resumes(cluster, tmp_path):
+    from textray.config import TuneJob, parse
     from textray.pipelines.tune import ledger
-    from textray.schema import TuneJob, parse
 
     def key(data):
         return ledger.key(parse(TuneJob, {"data": data, **settings}), "resumed")
@@ -127,9 +127,9 @@ def test_a_stored_search_resumes(cluster, tmp_path):
 
 
 def test_a_stored_ngram_run_and_bow_search_resume(cluster, tmp_path):
+    from textray.config import TrainJob, TuneJob, parse
     from textray.pipelines.train import unfinished
     from textray.pipelines.tune import ledger
-    from textray.schema import TrainJob, TuneJob, parse
 
     def stored(name, key):
         storage = shutil.copytree(STORED / "v2" / name, tmp_path / name)
@@ -153,11 +153,11 @@ def test_a_stored_ngram_run_and_bow_search_resume(cluster, tmp_path):
 
 def test_a_stored_skip_thought_encoder_opens_whole():
     path = STORED / "v1/skipthought.safetensors"
-    vocabulary = skipthought.read_vocabulary(path)
+    vocabulary = sentences.read_skipthought_vocabulary(path)
     encoder = SkipThought(vocabulary)
     encoder.load_state_dict(safetensors.torch.load_file(path))
-    sentences, _ = encoder.split(vocabulary(fields(["It is red. It is superb."])))
-    assert encoder(sentences).unique(dim=0).shape == (2, 4)
+    split, _ = encoder.split(vocabulary(fields(["It is red. It is superb."])))
+    assert encoder(split).unique(dim=0).shape == (2, 4)
 
 
 def test_a_stored_blend_has_its_baseline_and_knows_its_training_rows():
@@ -168,8 +168,8 @@ def test_a_stored_blend_has_its_baseline_and_knows_its_training_rows():
 
 
 def test_a_stored_race_resumes(cluster, tmp_path):
+    from textray.config import TrainJob, parse
     from textray.pipelines.train import unfinished
-    from textray.schema import TrainJob, parse
 
     settings = {"data": STORED / "v2/prepared", "name": "resumed", "budget": 1}
     storage = shutil.copytree(STORED / "v2/race", tmp_path / "s")

@@ -9,12 +9,15 @@ from collections.abc import Sequence
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
+from textray.config import parse
 from textray.jobs import (
     AUTO,
+    Device,
     EmbedJob,
     EvaluateJob,
     ExportJob,
     InspectJob,
+    Precision,
     PredictJob,
     PrepareJob,
     ProbeJob,
@@ -22,19 +25,17 @@ from textray.jobs import (
     TrainJob,
     TuneJob,
 )
-from textray.schema import parse
-from textray.settings import Device, Precision
 
 if TYPE_CHECKING:
     from textray.corpus.prepared import Manifest
-    from textray.corpus.survey import Survey
     from textray.inference.classifier import Classifier, Prediction
     from textray.pipelines.embed import Embedded
     from textray.pipelines.export import Exported
+    from textray.pipelines.inspect import Survey
     from textray.pipelines.score import Scores
     from textray.pipelines.train import Training
     from textray.pipelines.tune import Tuning
-    from textray.report.review import Evaluation
+    from textray.report.evaluation import Evaluation
     from textray.vectors.probes import Findings
 
 Location = str | PathLike[str]

@@ -9,8 +9,8 @@ from jsonschema import ValidationError
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from textray.cluster import nodes
-from textray.cluster.resources import Budget, fit
-from textray.settings import Hardware
+from textray.cluster.resources import Workers, fit
+from textray.jobs import Hardware
 
 ROOT = Path(__file__).parents[2]
 CONFIG = yaml.safe_load((ROOT / "cluster.yaml").read_text())
@@ -29,7 +29,7 @@ def test_the_head_is_on_demand_and_the_gpus_are_spot_and_scale_to_zero():
     assert GPU["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
     assert GPU["min_workers"] == 0
     full_size = [HEAD["resources"], *nodes.offered(CONFIG)]
-    assert fit(Hardware(), full_size, None) == Budget(4, 4, "gpu")
+    assert fit(Hardware(), full_size, None) == Workers(4, 4, "gpu")
 
 
 def test_it_needs_a_token_opens_no_port_and_installs_the_pinned_versions():

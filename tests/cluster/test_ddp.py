@@ -7,11 +7,11 @@ import torch.distributed as dist
 
 from samples import TINY, config, examples, reviews, scrambled, seasoned, slim
 from textray.cluster import ddp
-from textray.cluster.resources import Budget
-from textray.models.base import Pace
-from textray.settings import Recipe
-from textray.training.learner import Learner
+from textray.cluster.resources import Workers
+from textray.jobs import Recipe
+from textray.models.base import TrainingDefaults
 from textray.training.schedule import Schedule
+from textray.training.step import TrainStep
 
 
 def test_a_step_on_two_workers_equals_a_step_on_the_joined_batch(cluster, tmp_path):
@@ -23,21 +23,24 @@ def test_a_step_on_two_workers_equals_a_step_on_the_joined_batch(cluster, tmp_pa
     ]
     starts = [build(model).double() for model, build, _ in cases]
     batches = [examples(reviews(33), model) for model, _, _ in cases]
-    plan = [(model.family, Schedule.of(Recipe(r, epochs=1), 33, Pace())) for model, _, r in cases]
+    plan = [
+        (model.family, Schedule.of(Recipe(r, epochs=1), 33, TrainingDefaults()))
+        for model, _, r in cases
+    ]
 
     def step(device, report):
         if dist.is_initialized():  # the others may wait long for the first to observe the corpus
             assert dist.distributed_c10d._get_default_store().timeout >= timedelta(minutes=30)
         for number, (family, schedule) in enumerate(plan):
             net = copy.deepcopy(starts[number])
-            learner = Learner(family, net, schedule, np.array([1.0, 5, 0.5]))
+            learner = TrainStep(family, net, schedule, np.array([1.0, 5, 0.5]))
             learner.step(batches[number], 0)
             weights = torch.nn.utils.parameters_to_vector(net.parameters())
             report((number, learner.workers, weights.detach().numpy()))
 
     alone, shared = [], []
     step("cpu", alone.append)
-    ddp.run(step, Budget(2, 1, "cpu"), tmp_path, shared.append)
+    ddp.run(step, Workers(2, 1, "cpu"), tmp_path, shared.append)
 
     assert [workers for _, workers, _ in alone + shared] == [1] * 4 + [2] * 8
     for number, _, weights in shared:

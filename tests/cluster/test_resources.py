@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from textray import TextrayError, console
 from textray.cluster import nodes as machines
 from textray.cluster import resources, waiting
-from textray.cluster.resources import Budget, fit, fit_trials, taken_on_trust
-from textray.models.base import Pace
+from textray.cluster.resources import Workers, fit, fit_trials, taken_on_trust
+from textray.config import TrainJob, parse
+from textray.jobs import Hardware
+from textray.models.base import TrainingDefaults
 from textray.pipelines.train import fitting
-from textray.schema import TrainJob, parse
-from textray.settings import Hardware
 from textray.training.schedule import Schedule
 
 LAPTOP = [{"CPU": 8}]
@@ -19,14 +19,14 @@ CLUSTER = [{"CPU": 2}, {"CPU": 16, "GPU": 2}, {"CPU": 4, "GPU": 2}]
 @pytest.mark.parametrize(
     ("nodes", "hardware", "cpus_per_worker", "expected"),
     [
-        (LAPTOP, Hardware(), None, Budget(1, 8, "cpu")),
-        (LAPTOP, Hardware(), 2, Budget(4, 2, "cpu")),
-        (LAPTOP, Hardware(workers=3), None, Budget(3, 2, "cpu")),
-        (LAPTOP, Hardware(workers=8), None, Budget(8, 1, "cpu")),
-        ([{"CPU": 1}], Hardware(), 2, Budget(1, 1, "cpu")),
-        (CLUSTER, Hardware(), None, Budget(4, 2, "gpu")),
-        (CLUSTER, Hardware(workers=2), None, Budget(2, 4, "gpu")),
-        (CLUSTER, Hardware(workers=5, device="cpu"), None, Budget(5, 4, "cpu")),
+        (LAPTOP, Hardware(), None, Workers(1, 8, "cpu")),
+        (LAPTOP, Hardware(), 2, Workers(4, 2, "cpu")),
+        (LAPTOP, Hardware(workers=3), None, Workers(3, 2, "cpu")),
+        (LAPTOP, Hardware(workers=8), None, Workers(8, 1, "cpu")),
+        ([{"CPU": 1}], Hardware(), 2, Workers(1, 1, "cpu")),
+        (CLUSTER, Hardware(), None, Workers(4, 2, "gpu")),
+        (CLUSTER, Hardware(workers=2), None, Workers(2, 4, "gpu")),
+        (CLUSTER, Hardware(workers=5, device="cpu"), None, Workers(5, 4, "cpu")),
     ],
 )
 def test_workers_fit_the_nodes(nodes, hardware, cpus_per_worker, expected):
@@ -71,7 +71,9 @@ def test_training_takes_the_gpus_that_its_batch_keeps_busy(
     job = parse(TrainJob, {"data": "reviews.csv", **settings})
     budget = resources.budget(resources.suited(job.hardware, [job.model]))
     with console.stderr.capture() as printed:
-        useful = fitting._useful_workers(job, budget, Schedule.of(job.training, rows, Pace()))
+        useful = fitting._useful_workers(
+            job, budget, Schedule.of(job.training, rows, TrainingDefaults())
+        )
     taken = waiting.for_all(budget, job.hardware, useful)
     assert (taken.workers, taken.device) == workers
     assert said in printed.get() and bool(printed.get()) == bool(said)
@@ -80,10 +82,10 @@ def test_training_takes_the_gpus_that_its_batch_keeps_busy(
 @pytest.mark.parametrize(
     ("families", "asked", "expected"),
     [
-        (["ngram", "bayes"], Hardware(), Budget(64, 1, "cpu")),
-        (["ngram"], Hardware(workers=20), Budget(20, 3, "cpu")),
-        (["ngram", "han"], Hardware(), Budget(8, 4, "gpu")),
-        (["ngram"], Hardware(device="gpu"), Budget(8, 4, "gpu")),
+        (["ngram", "bayes"], Hardware(), Workers(64, 1, "cpu")),
+        (["ngram"], Hardware(workers=20), Workers(20, 3, "cpu")),
+        (["ngram", "han"], Hardware(), Workers(8, 4, "gpu")),
+        (["ngram"], Hardware(device="gpu"), Workers(8, 4, "gpu")),
     ],
 )
 def test_linear_models_score_on_every_cpu_where_there_are_gpus(
@@ -97,21 +99,21 @@ def test_on_kuberay_the_user_says_what_will_come():
     with pytest.raises(TextrayError, match="--device gpu with --workers N, or --device cpu"):
         taken_on_trust(Hardware(), head)
     wanted = Hardware(workers=3, device="gpu")
-    assert fit(wanted, head + taken_on_trust(wanted, head), None) == Budget(3, 1, "gpu")
+    assert fit(wanted, head + taken_on_trust(wanted, head), None) == Workers(3, 1, "gpu")
     assert taken_on_trust(Hardware(), CLUSTER) == []
 
 
 @pytest.mark.parametrize(
     ("nodes", "workers", "trials", "concurrent", "expected"),
     [
-        ([{"CPU": 2}], None, 9, None, (Budget(1, 1, "cpu"), 2)),
-        ([{"CPU": 2}], 2, 9, None, (Budget(2, 1, "cpu"), 1)),
-        (LAPTOP, None, 9, None, (Budget(1, 2, "cpu"), 4)),
-        (LAPTOP, None, 1, 4, (Budget(1, 8, "cpu"), 1)),
-        (CLUSTER, None, 9, None, (Budget(1, 2, "gpu"), 4)),
-        (CLUSTER, 2, 9, None, (Budget(2, 2, "gpu"), 2)),
-        (CLUSTER, None, 9, 8, (Budget(1, 1, "gpu", sharers=2), 8)),
-        ([{"CPU": 16, "GPU": 1}], None, 9, 5, (Budget(1, 3, "gpu", sharers=5), 5)),
+        ([{"CPU": 2}], None, 9, None, (Workers(1, 1, "cpu"), 2)),
+        ([{"CPU": 2}], 2, 9, None, (Workers(2, 1, "cpu"), 1)),
+        (LAPTOP, None, 9, None, (Workers(1, 2, "cpu"), 4)),
+        (LAPTOP, None, 1, 4, (Workers(1, 8, "cpu"), 1)),
+        (CLUSTER, None, 9, None, (Workers(1, 2, "gpu"), 4)),
+        (CLUSTER, 2, 9, None, (Workers(2, 2, "gpu"), 2)),
+        (CLUSTER, None, 9, 8, (Workers(1, 1, "gpu", sharers=2), 8)),
+        ([{"CPU": 16, "GPU": 1}], None, 9, 5, (Workers(1, 3, "gpu", sharers=5), 5)),
     ],
 )
 def test_trials_share_the_nodes(nodes, workers, trials, concurrent, expected):

@@ -4,7 +4,7 @@ from ray.train import WorkerGroupError
 
 from textray import TextrayError
 from textray.cluster import ddp, retries
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 
 
 def persevere(steps, retries_allowed):
@@ -32,7 +32,7 @@ def test_the_cause_that_is_named_is_the_first_and_not_its_echo(cluster, tmp_path
         dist.barrier()
 
     with pytest.raises(TextrayError, match=r"no retry left: The disk is full\.$"):
-        retries.persevere(lambda: ddp.run(work, Budget(2, 1, "cpu"), tmp_path, id), lambda: 0, 0)
+        retries.persevere(lambda: ddp.run(work, Workers(2, 1, "cpu"), tmp_path, id), lambda: 0, 0)
 
 
 def test_a_new_checkpoint_gives_the_retries_back(cluster):

@@ -8,8 +8,8 @@ from ray.util import placement_group, placement_group_table, remove_placement_gr
 
 from servers import until
 from textray.cluster import nodes, waiting
-from textray.cluster.resources import Budget
-from textray.settings import Hardware
+from textray.cluster.resources import Workers
+from textray.jobs import Hardware
 
 
 @pytest.fixture(autouse=True)
@@ -26,8 +26,8 @@ def groups_since(earlier):
 def test_no_reservation_is_withdrawn_while_ray_may_be_placing_it(cores):
     """Ray would never give its CPUs back."""
     earlier = placement_group_table()
-    waiting.for_one(Budget(4 * cores, 1, "cpu"), Hardware())
-    waiting.for_all(Budget(cores, 1, "cpu"), Hardware(workers=cores))
+    waiting.for_one(Workers(4 * cores, 1, "cpu"), Hardware())
+    waiting.for_all(Workers(cores, 1, "cpu"), Hardware(workers=cores))
 
     placed = {all(group["bundles_to_node_id"].values()) for group in groups_since(earlier)}
     assert placed == {True}
@@ -40,7 +40,7 @@ def test_another_jobs_cpus_are_waited_for_past_the_limit_on_nodes(cores, monkeyp
     assert other.wait(60)
     with ThreadPoolExecutor(1) as pool:
         try:
-            job = pool.submit(waiting.for_one, Budget(5, 1, "cpu"), Hardware(wait_minutes=0.001))
+            job = pool.submit(waiting.for_one, Workers(5, 1, "cpu"), Hardware(wait_minutes=0.001))
             until(lambda: said, seconds=60)
             assert not job.done()
         finally:
@@ -52,5 +52,5 @@ def test_another_jobs_cpus_are_waited_for_past_the_limit_on_nodes(cores, monkeyp
 def test_a_job_that_gives_up_asks_for_no_more_nodes(cores):
     earlier = placement_group_table()
     with pytest.raises(waiting.NoNodes, match=f"no room for {cores + 1} CPUs"):
-        waiting.for_one(Budget(3, cores + 1, "cpu"), Hardware(wait_minutes=0.001))
+        waiting.for_one(Workers(3, cores + 1, "cpu"), Hardware(wait_minutes=0.001))
     assert [group["state"] for group in groups_since(earlier)] == ["REMOVED"]

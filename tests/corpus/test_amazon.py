@@ -7,8 +7,8 @@ import textray
 from samples import read, snap_block
 from textray import TextrayError
 from textray.corpus import sources
-from textray.corpus.origin import Origin
-from textray.settings import Reading
+from textray.corpus.columns import SourceColumns
+from textray.jobs import Reading
 
 SAMPLES = Path(__file__).parents[3] / "shared/data/amazon"
 
@@ -47,8 +47,8 @@ def test_polarity_sets_one_and_two_stars_against_four_and_five(dump):
     path = dump(*(("a", stars) for stars in range(1, 6)))
     negative, positive = (["a"], "negative"), (["a"], "positive")
     expected = [negative, negative, "3 stars", positive, positive]
-    assert read(path, task="polarity") == read(path, Origin(task="polarity")) == expected
-    assert read(path, Origin(task="polarity"), labelled=False) == [(["a"], None)] * 5
+    assert read(path, task="polarity") == read(path, SourceColumns(task="polarity")) == expected
+    assert read(path, SourceColumns(task="polarity"), labelled=False) == [(["a"], None)] * 5
 
 
 def test_polarity_takes_only_stars(file):
@@ -58,9 +58,9 @@ def test_polarity_takes_only_stars(file):
 
 def test_a_model_of_one_years_dump_reads_any_years(dump):
     for like in (
-        Origin(("review/summary", "review/text"), "review/score"),
-        Origin(("summary", "reviewText"), "overall"),
-        Origin(("title", "text"), "rating"),
+        SourceColumns(("review/summary", "review/text"), "review/score"),
+        SourceColumns(("summary", "reviewText"), "overall"),
+        SourceColumns(("title", "text"), "rating"),
     ):
         assert read(dump(("b", 4, "a")), like) == [(["a", "b"], "4")]
 

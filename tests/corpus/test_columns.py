@@ -3,8 +3,8 @@ import pytest
 from samples import write_csv
 from textray import TextrayError
 from textray.corpus import labels, sources
-from textray.corpus.origin import Origin
-from textray.settings import Reading
+from textray.corpus.columns import SourceColumns
+from textray.jobs import Reading
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_a_missing_column_lists_the_others(choose):
 
 
 def test_a_model_reads_the_columns_that_it_was_trained_on(choose):
-    like = Origin(("note",), "stars")
+    like = SourceColumns(("note",), "stars")
     assert choose("text=long,label=class,Note=short,stars=class", like) == (("Note",), "stars")
     with pytest.raises(TextrayError, match="no column 'note'"):
         choose("text=long,label=class", like)

@@ -6,8 +6,8 @@ import pytest
 
 from samples import read
 from textray import TextrayError
+from textray.corpus.columns import SourceColumns
 from textray.corpus.formats import delimited
-from textray.corpus.origin import Origin
 
 CLEAN = 'text,label\n"Good, ""really"" good",5\n"two\nlines é",1\nNA,5\n007,1\n'
 RECORDS = [(['Good, "really" good'], "5"), (["two\nlines é"], "1"), (["NA"], "5"), (["007"], "1")]
@@ -63,7 +63,7 @@ def test_zhangs_format_has_no_header_and_one_escape(file):
 def test_zhangs_class_numbers_get_their_names(file, top):
     path = file(top + '"2.0","a"\n"1","b"\n')
     expected = [(["a"], "Sports"), (["b"], "World")]
-    assert read(path, like=Origin(class_names=("World", "Sports"))) == expected
+    assert read(path, like=SourceColumns(class_names=("World", "Sports"))) == expected
     file("World\r\nSports\r\n\r\n", "classes.txt")
     assert read(path) == expected
     with pytest.raises(TextrayError, match="Number the classes from 1"):

@@ -6,8 +6,8 @@ import pytest
 from samples import read, snap_block
 from textray import TextrayError, console
 from textray.corpus import chunks, sources
-from textray.corpus.origin import Origin
-from textray.settings import Reading
+from textray.corpus.columns import SourceColumns
+from textray.jobs import Reading
 
 TABLE = "text,label\na,x\n"
 
@@ -73,8 +73,8 @@ def test_train_and_test_folders_are_no_classes(file, tmp_path):
 
 def test_a_folder_to_score_is_read_as_the_training_data_was(file, tmp_path):
     file("one\ntwo", "a.txt")
-    assert read(tmp_path, Origin(), labelled=False) == [(["one"], None), (["two"], None)]
-    assert read(tmp_path, Origin(documents=True), labelled=False) == [(["one\ntwo"], None)]
+    assert read(tmp_path, SourceColumns(), labelled=False) == [(["one"], None), (["two"], None)]
+    assert read(tmp_path, SourceColumns(documents=True), labelled=False) == [(["one\ntwo"], None)]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from samples import read, reviews, write_csv, write_workbook
 from textray import TextrayError
 from textray.corpus import chunks, sources
-from textray.settings import Reading
+from textray.jobs import Reading
 
 
 def test_json_types_may_drift(file):

@@ -14,17 +14,16 @@ import card
 from card import MODELS, Tape, both_families, every_model, learner, random_batch, random_batches
 from samples import GPU, TINY, config, examples, random_ids, reviews, seasoned
 from textray import models
-from textray.inference import devices, graphs, network
+from textray.inference import devices, gpu, network
 from textray.inference.engine import Engine
-from textray.models.base import Pace
+from textray.jobs import Recipe
+from textray.models.base import TrainingDefaults
 from textray.models.packed import network as packed_network
-from textray.models.packed.frames import Frames
-from textray.models.packed.kernels import Kernels
+from textray.models.packed.frames import Frames, Kernels
 from textray.models.packed.strip import Size, Strip, rounded_up
-from textray.settings import Recipe
-from textray.training import capture
-from textray.training.learner import Learner
+from textray.training import startup
 from textray.training.schedule import Schedule
+from textray.training.step import TrainStep
 
 
 def packed(model, net):
@@ -153,7 +152,7 @@ def assert_capturing_changes_nothing(model, device, recipe, compiling):
     cells = [ours.packed.layout.needed(batch.ids).cells for batch in batches]
     sizes = [Size(8, max(cells[:2])), Size(8, max(cells[:3]) + 1)]
     with ours.unchanged():
-        ours.way = capture.captured_way(ours, sizes, random_batch([1, 2]), compiling)
+        ours.way = startup.captured_way(ours, sizes, random_batch([1, 2]), compiling)
     for step, batch in enumerate(batches):
         losses = [each.step(batch, step, lr=1e-4 * (step + 1)) for each in (ours, eager)]
         torch.testing.assert_close(*losses)
@@ -170,7 +169,7 @@ def test_captured_steps_are_the_eager_ones(model, device, recipe):
 def test_a_step_compiles_whole_and_learns_the_same(model, device, monkeypatch):
     if device.type == "cpu":  # where Inductor would take minutes
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
-        monkeypatch.setattr(graphs, "Recorder", card.Rerunner)
+        monkeypatch.setattr(gpu, "Recorder", card.Rerunner)
     assert_capturing_changes_nothing(model, device, "default", compiling=True)
 
 
@@ -178,7 +177,7 @@ def test_a_captured_step_drops_out_by_the_step_and_not_by_the_replay(device):
     model = config("charcnn", **TINY)
     ours, batch = learner(model, seasoned(model).to(device), 8), random_batch([40] * 8)
     with ours.unchanged():
-        ours.way = capture.captured_way(ours, [Size(8, 64)], batch, compiling=False)
+        ours.way = startup.captured_way(ours, [Size(8, 64)], batch, compiling=False)
     first, other, again = (ours.step(batch, step, lr=0).item() for step in (1, 2, 1))
     assert first == pytest.approx(again, rel=1e-5) and first != pytest.approx(other, rel=1e-5)
 
@@ -187,11 +186,11 @@ def test_a_captured_step_drops_out_by_the_step_and_not_by_the_replay(device):
 @pytest.mark.parametrize("family", ["charcnn", "vdcnn"])
 def test_mixed_precision_lowers_the_loss(family, half, device):
     model = config(family, **TINY)
-    batch, pace = examples(reviews(8), model), Pace.at_width(**TINY)
+    batch, pace = examples(reviews(8), model), TrainingDefaults.at_width(**TINY)
     schedule = Schedule.of(Recipe(epochs=40), 8, pace)
-    ours = Learner(family, seasoned(model).to(device), schedule, np.ones(3), half)
+    ours = TrainStep(family, seasoned(model).to(device), schedule, np.ones(3), half)
     with ours.unchanged():
-        ours.way = capture.captured_way(ours, capture.sizes_for(ours, [batch]), batch, False)
+        ours.way = startup.captured_way(ours, startup.sizes_for(ours, [batch]), batch, False)
     losses = [ours.step(batch, step).item() for step in range(40)]
     assert np.mean(losses[-5:]) < 0.7 * np.mean(losses[:5])
 

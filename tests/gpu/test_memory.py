@@ -11,7 +11,7 @@ from samples import examples, random_ids, reviews, seasoned
 from textray import TextrayError
 from textray.inference.engine import Engine
 from textray.models.packed.strip import Layout
-from textray.training import capture
+from textray.training import startup
 
 
 def limit_memory(monkeypatch, rows):
@@ -50,7 +50,7 @@ def test_a_batch_that_does_not_fit_is_learned_in_pieces(device, monkeypatch, cap
     if captured:
         with ours.unchanged():
             pieces = ours.pieces(batch)
-            ours.way = capture.captured_way(ours, capture.sizes_for(ours, pieces), pieces[0], False)
+            ours.way = startup.captured_way(ours, startup.sizes_for(ours, pieces), pieces[0], False)
     torch.testing.assert_close(ours.step(batch, 0), whole)
     assert fitted[-4:] == [4, 3, 3, 3]
     torch.testing.assert_close(nets[1].state_dict(), nets[0].state_dict(), rtol=0, atol=1e-9)
@@ -74,7 +74,7 @@ def test_the_workers_meet_before_the_probe_and_the_cache_is_emptied_after_it(dev
     """NCCL takes its memory at its first call, and cannot use what torch keeps in hand."""
     model, calls = MODELS["vdcnn"], limit_memory(monkeypatch, 99)
     monkeypatch.setattr(
-        "textray.training.learner.Learner.synchronise", lambda _: calls.append("met")
+        "textray.training.step.TrainStep.synchronise", lambda _: calls.append("met")
     )
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: calls.append("emptied"))
     learner(model, seasoned(model).to(device), 16, sample=random_batch([3, 90]))

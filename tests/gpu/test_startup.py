@@ -15,25 +15,25 @@ import textray
 from card import MODELS, every_model, learner, random_batches
 from samples import TINY, config, id_shard, random_ids, reviews, saved_model, seasoned, write_csv
 from textray import console
-from textray.inference import devices, graphs, selection, speedup
+from textray.inference import devices, gpu
 from textray.inference.classifier import Classifier
 from textray.inference.engine import BATCH_IDS, Engine
-from textray.models.base import Pace
-from textray.settings import Recipe
-from textray.training import capture, checkpoint, startup
+from textray.jobs import Recipe
+from textray.models.base import TrainingDefaults
+from textray.training import checkpoint, startup
 from textray.training.checkpoint import Progress
-from textray.training.learner import Learner
-from textray.training.loop import Checked, Task, fit
+from textray.training.loop import Checked, TrainSpec, fit
 from textray.training.schedule import Schedule
+from textray.training.step import TrainStep
 
 
 @pytest.fixture
 def each_way_is_faster(monkeypatch):
     """A CPU's timings say nothing of a card's, and a test must not hang on either."""
     seconds = iter(0.99**n for n in range(1000))
-    for module in startup, speedup:
+    for module in startup, gpu:
         monkeypatch.setattr(module, "least_seconds", lambda work, _: (work(), next(seconds))[1])
-    monkeypatch.setattr(graphs, "COMPILE_SECONDS", 1e9)
+    monkeypatch.setattr(gpu, "COMPILE_SECONDS", 1e9)
 
 
 @pytest.fixture
@@ -41,8 +41,8 @@ def task(tmp_path):
     model, rows = config(**TINY), reviews(320)
     train = [id_shard(tmp_path / "train", rows, model)]
     validation = [id_shard(tmp_path / "validation", reviews(101, seed=9), model)]
-    schedule = Schedule.of(Recipe(epochs=6), len(rows), Pace.at_width(**TINY))
-    return Task(model, schedule, np.ones(3), train, validation, tmp_path / "model")
+    schedule = Schedule.of(Recipe(epochs=6), len(rows), TrainingDefaults.at_width(**TINY))
+    return TrainSpec(model, schedule, np.ones(3), train, validation, tmp_path / "model")
 
 
 def trained(task, device):
@@ -57,8 +57,8 @@ def trained(task, device):
 
 def spoil(monkeypatch, change):
     """The captured way becomes `change(learner, way)`."""
-    build = capture.captured_way
-    monkeypatch.setattr(capture, "captured_way", lambda ours, *how: change(ours, build(ours, *how)))
+    build = startup.captured_way
+    monkeypatch.setattr(startup, "captured_way", lambda ours, *how: change(ours, build(ours, *how)))
 
 
 def with_wrong_labels(_, way):
@@ -126,9 +126,9 @@ def test_a_failing_step_is_not_taken_and_its_error_is_logged(
 def test_a_step_that_waits_for_the_card_is_not_captured(
     task, device, each_way_is_faster, monkeypatch
 ):
-    loss = Learner.packed_loss
+    loss = TrainStep.packed_loss
     monkeypatch.setattr(
-        Learner, "packed_loss", lambda *inputs: loss(*inputs) * inputs[1].any().item()
+        TrainStep, "packed_loss", lambda *inputs: loss(*inputs) * inputs[1].any().item()
     )
     way, note = trained(task, device)
     assert way == "packed" and "the captured step failed (RuntimeError" in note
@@ -141,7 +141,7 @@ def test_a_slow_step_is_not_taken(task, device, monkeypatch):
     def dawdling(_, way):
         return replace(way, update=lambda: (way.update(), lost.append(3600)))
 
-    monkeypatch.setattr(selection.time, "perf_counter", lambda: time.monotonic() + sum(lost))
+    monkeypatch.setattr(gpu.time, "perf_counter", lambda: time.monotonic() + sum(lost))
     spoil(monkeypatch, dawdling)
     way, note = trained(task, device)
     assert way in ("plain", "packed") and "the captured step is slower" in note
@@ -150,8 +150,8 @@ def test_a_slow_step_is_not_taken(task, device, monkeypatch):
 def test_if_packing_is_wrong_the_plain_network_trains(
     task, device, each_way_is_faster, monkeypatch
 ):
-    loss = Learner.packed_loss
-    monkeypatch.setattr(Learner, "packed_loss", lambda *inputs: -loss(*inputs))
+    loss = TrainStep.packed_loss
+    monkeypatch.setattr(TrainStep, "packed_loss", lambda *inputs: -loss(*inputs))
     way, note = trained(task, device)
     assert way == "plain" and note.count("disagrees") == 2
 
@@ -162,8 +162,8 @@ def test_if_packing_is_wrong_the_plain_network_trains(
 )
 def test_only_a_long_job_compiles(steps, seconds, way, each_way_is_faster, monkeypatch):
     card.pretend(monkeypatch)
-    monkeypatch.setattr(graphs, "COMPILE_SECONDS", 60)
-    monkeypatch.setattr(graphs, "compiled", lambda function: function)
+    monkeypatch.setattr(gpu, "COMPILE_SECONDS", 60)
+    monkeypatch.setattr(gpu, "compiled", lambda function: function)
     model = MODELS["charcnn"]
     ours, shares = learner(model, seasoned(model), 8), random_batches(model, 4, 8)
     assert startup.choose_way(ours, shares, steps, seconds).name == way
@@ -211,7 +211,7 @@ def test_all_workers_take_the_way_and_precision_that_all_can(task, tmp_path, mon
 def scorer(device, each_way_is_faster, monkeypatch):
     """An engine for which graphs are due at once, and rows that fill several of its strips."""
     monkeypatch.setitem(BATCH_IDS, device.type, 2**12)
-    monkeypatch.setattr(speedup, "DUE", {"packed": 0, "captured": 0})
+    monkeypatch.setattr(gpu, "DUE", {"packed": 0, "captured": 0})
 
     def scorer(model, precision="fp32", dtype=torch.float64):
         [batch] = random_batches(model, 1, 150)
@@ -237,8 +237,8 @@ def test_captured_scoring_gives_the_plain_answers_in_calls_of_any_size(scorer, m
 def test_scoring_compiles_whole(scorer, model, precision, device, monkeypatch):
     if device.type == "cpu":
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
-        monkeypatch.setattr(graphs, "Recorder", card.Rerunner)
-    speedup.DUE["compiled"] = 0
+        monkeypatch.setattr(gpu, "Recorder", card.Rerunner)
+    gpu.DUE["compiled"] = 0
     engine, ids, expected = scorer(model, precision, torch.float32)
     assert np.median(np.abs(engine.probabilities(ids) - expected)) < 0.02
     assert (engine.speedup.selection.name, engine.speedup.note) == ("compiled", None)
@@ -253,7 +253,7 @@ def test_the_scoring_check_pads_no_more_positions_than_a_strip_has(scorer, devic
 
 
 def test_a_wrong_scoring_graph_is_not_taken(scorer, monkeypatch):
-    monkeypatch.setattr(graphs.Graph, "__call__", lambda graph, _: graph.replay())
+    monkeypatch.setattr(gpu.Graph, "__call__", lambda graph, _: graph.replay())
     engine, ids, expected = scorer(MODELS["vdcnn"])
     np.testing.assert_allclose(engine.probabilities(ids), expected, rtol=0, atol=1e-9)
     assert "the captured network disagrees" in engine.speedup.note

@@ -13,11 +13,11 @@ from textray.inference import network
 from textray.inference.classifier import Classifier
 from textray.inference.config import Calibration, StoredModel
 from textray.inference.engine import record_ranges
-from textray.models.base import Pace
-from textray.models.packed.kernels import HAS_ONEDNN
-from textray.settings import Recipe
-from textray.training.learner import Learner
+from textray.jobs import Recipe
+from textray.models.base import TrainingDefaults
+from textray.models.packed.frames import HAS_ONEDNN
 from textray.training.schedule import Schedule
+from textray.training.step import TrainStep
 
 pytestmark = pytest.mark.skipif(not HAS_ONEDNN, reason="int8 needs an x86 CPU")
 
@@ -40,8 +40,10 @@ def stored(request):
     model, steps = MODELS[request.param], 400 if request.param == "charcnn" else 150
     torch.manual_seed(0)
     (net := network.build(model)).initialise(paper=False)
-    schedule = Schedule.of(Recipe(epochs=steps, batch_size=32), 32, Pace.at_width(**TINY))
-    learner = Learner(model.family, net, schedule, np.ones(3))
+    schedule = Schedule.of(
+        Recipe(epochs=steps, batch_size=32), 32, TrainingDefaults.at_width(**TINY)
+    )
+    learner = TrainStep(model.family, net, schedule, np.ones(3))
     for step in range(steps):
         learner.step(examples(reviews(32, seed=100 + step), model), step)
     return calibrated(model, net)

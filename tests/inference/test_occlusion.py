@@ -3,7 +3,7 @@ import pytest
 
 import textray
 from samples import scrambled, slim
-from textray.inference import network, occlusion
+from textray.inference import classifier, network
 from textray.models import FAMILIES
 
 
@@ -21,7 +21,7 @@ def counting(cue):
     ],
 )
 def test_the_cue_is_marked_where_it_was_written(text, cue, marked):
-    spans = occlusion.spans(text, counting(cue))
+    spans = classifier.find_spans(text, counting(cue))
     assert [span.text for span in spans] == [text[s.start : s.end] for s in spans] == marked
 
 
@@ -30,16 +30,18 @@ def test_spans_are_in_order_and_cost_a_bounded_number_of_passes(size):
     text = "".join(np.random.default_rng(size).choice([*"ab 好\n"], size))
 
     def logits(texts):
-        assert len(texts) <= 1 + occlusion.MOST_PIECES
+        assert len(texts) <= 1 + classifier.MOST_PIECES
         return counting("a")(texts)
 
-    edges = [edge for span in occlusion.spans(text, logits) for edge in (span.start, span.end)]
+    edges = [
+        edge for span in classifier.find_spans(text, logits) for edge in (span.start, span.end)
+    ]
     assert edges == sorted(set(edges))
 
 
 def test_too_long_a_text_is_refused():
     with pytest.raises(textray.TextrayError, match="takes up to 100,000"):
-        occlusion.spans("a " * 50_001, counting("a"))
+        classifier.find_spans("a " * 50_001, counting("a"))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from samples import config, fields, random_ids, reviews, seasoned
 from textray import models
 from textray.inference.engine import Engine
-from textray.models.packed.kernels import Kernels
+from textray.models.packed.frames import Kernels
 from textray.text.ragged import Ragged
 
 CPU = torch.device("cpu")

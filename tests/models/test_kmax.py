@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from textray.models.kmax import kmax
+from textray.models.layers import kmax
 
 
 def test_kmax_keeps_order():

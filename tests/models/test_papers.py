@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from textray.models import charcnn, vdcnn
-from textray.text.alphabets import Alphabet
-from textray.text.characters import Characters
+from textray.text.characters import Alphabet, Characters
 
 
 def reading(symbols, length):
@@ -28,7 +27,7 @@ def parameters(network, *arguments):
 )
 def test_charcnn_parameter_count(size, inputs, classes, count):
     assert (
-        parameters(charcnn.CharCNN, charcnn.Shape(size), reading(inputs + 1, 1014), classes)
+        parameters(charcnn.CharCNN, charcnn.Settings(size), reading(inputs + 1, 1014), classes)
         == count
     )
 
@@ -45,19 +44,19 @@ def test_charcnn_parameter_count(size, inputs, classes, count):
 )
 def test_vdcnn_parameter_count(depth, pooling, plain, with_shortcuts):
     for shortcuts, count in [(False, plain), (True, with_shortcuts)]:
-        shape = vdcnn.Shape(depth, pooling, shortcuts)
+        shape = vdcnn.Settings(depth, pooling, shortcuts)
         assert parameters(vdcnn.VDCNN, shape, vdcnn.ENCODER, 4) == count
 
 
 @pytest.mark.parametrize("pooling", ["max", "kmax", "conv"])
 def test_vdcnn_halves_the_length_three_times(pooling):
-    net = vdcnn.VDCNN(vdcnn.Shape(pooling=pooling, width=0.125), vdcnn.ENCODER, 4)
+    net = vdcnn.VDCNN(vdcnn.Settings(pooling=pooling, width=0.125), vdcnn.ENCODER, 4)
     assert net.body(torch.randn(2, 8, 1024)).shape == (2, 64, 128)
 
 
 @pytest.mark.parametrize(("size", "std"), [("small", 0.05), ("large", 0.02)])
 def test_charcnn_paper_initialisation(size, std):
-    net = charcnn.CharCNN(charcnn.Shape(size, width=0.25), reading(70, 123), 4)
+    net = charcnn.CharCNN(charcnn.Settings(size, width=0.25), reading(70, 123), 4)
     net.initialise(paper=True)
     for tensor in (net.convs[0].weight, net.dense.weight, net.dense.bias):
         assert tensor.std().item() == pytest.approx(std, rel=0.15)

@@ -9,12 +9,12 @@ import torch
 from samples import CUES, GPU, WORDS, examples, fields, reviews, scrambled, slim
 from textray.inference import network
 from textray.inference.engine import Engine
-from textray.models import FAMILIES, dcnn, sequences
-from textray.models.base import Pace
-from textray.models.kmax import kmax_within
-from textray.settings import Recipe
-from textray.training.learner import Learner
+from textray.jobs import Recipe
+from textray.models import FAMILIES, dcnn, layers
+from textray.models.base import TrainingDefaults
+from textray.models.layers import kmax_within
 from textray.training.schedule import Schedule
+from textray.training.step import TrainStep
 
 SHAPES = [
     *((name, {}) for name, family in FAMILIES.items() if not family.lengths),
@@ -51,7 +51,7 @@ def test_padding_and_batch_mates_change_no_score(model, monkeypatch):
     with torch.no_grad():
         alone = torch.cat([net(model.encoder(fields([text]))) for text in texts])
         torch.testing.assert_close(net(ids), alone, rtol=0, atol=1e-9)
-        monkeypatch.setattr(sequences, "SHORT", 10**6)  # all are padded to the longest
+        monkeypatch.setattr(layers, "SHORT", 10**6)  # all are padded to the longest
         torch.testing.assert_close(net(ids), alone, rtol=0, atol=1e-9)
     assert len(alone.unique(dim=0)) > 10
 
@@ -70,7 +70,9 @@ def test_dense_gradients_give_the_weights_that_sparse_ones_do(model):
     batch, results = examples(reviews(16), model), []
     for sparse in True, False:
         net = scrambled(model).double()
-        learner = Learner(model.family, net, Schedule.of(Recipe(), 16, Pace()), np.ones(3))
+        learner = TrainStep(
+            model.family, net, Schedule.of(Recipe(), 16, TrainingDefaults()), np.ones(3)
+        )
         for layer in net.modules():
             layer.sparse = sparse and getattr(layer, "sparse", False)
         for step in range(3):
@@ -82,8 +84,8 @@ def test_dense_gradients_give_the_weights_that_sparse_ones_do(model):
 @pytest.mark.parametrize("device", ["cpu", GPU])
 def test_mixed_precision_trains_and_scores(model, device):
     batch, net = examples(reviews(16), model), scrambled(model).to(device)
-    pace = FAMILIES[model.family].shape(**model.shape).pace
-    learner = Learner(
+    pace = FAMILIES[model.family].settings_type(**model.shape).training_defaults
+    learner = TrainStep(
         model.family,
         net,
         Schedule.of(Recipe(epochs=40, batch_size=16), 16, pace),
@@ -114,7 +116,7 @@ def test_static_vectors_stay_and_the_other_channel_moves():
     model = slim("kimcnn", channels="multichannel")
     net = scrambled(model)
     before = [table.weight.clone() for table in (net.static, net.words)]
-    learner = Learner("kimcnn", net, Schedule.of(Recipe(), 8, Pace()), np.ones(3))
+    learner = TrainStep("kimcnn", net, Schedule.of(Recipe(), 8, TrainingDefaults()), np.ones(3))
     learner.step(examples(reviews(8), model), 0)
     assert (net.static.weight.equal(before[0]), net.words.weight.equal(before[1])) == (True, False)
 

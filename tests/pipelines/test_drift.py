@@ -5,7 +5,7 @@ import pytest
 
 import textray
 from samples import reviews, saved_model, write_csv
-from textray.cli import show
+from textray.cli import output
 
 
 @pytest.fixture
@@ -36,12 +36,12 @@ def test_another_language_and_longer_texts_are_noticed(drift, capfd):
     assert {"more unknown characters", "longer texts", "another mix of labels"} <= {
         *found.departures
     }
-    show.drift(found)
+    output.drift(found)
     assert "Check --text" in capfd.readouterr().out
 
 
 def test_a_model_without_a_baseline_shows_what_was_scored(drift, tmp_path, capfd):
     found = drift(["it is fine"], saved_model(tmp_path / "model"))
     assert (found.training, found.scored.unknown, found.departures) == (None, None, [])
-    show.drift(found)
+    output.drift(found)
     assert "mean confidence" in capfd.readouterr().out

@@ -9,7 +9,7 @@ import textray
 from samples import cli, fields, write_csv
 from textray import TextrayError
 from textray.text.vocabulary import Vocabulary
-from textray.vectors import files, skipthought
+from textray.vectors import files, sentences
 
 TOPICS = [
     ["फिल्म", "कहानी", "गाने", "अभिनय", "निर्देशक", "संगीत"],
@@ -75,5 +75,7 @@ def test_a_skip_thought_vector_tells_its_neighbours_topic():
     vocabulary = Vocabulary(sentences=True, dimensions=16)
     vocabulary = vocabulary.knowing(vocabulary.terms_of(texts).values.unique().to_pylist())
     vectors = torch.from_numpy(np.random.default_rng(0).normal(size=(vocabulary.size, 16))).float()
-    _, losses = skipthought.train(vocabulary, vectors, [texts] * 25, 0, torch.device("cpu"))
+    _, losses = sentences.train_skipthought(
+        vocabulary, vectors, [texts] * 25, 0, torch.device("cpu")
+    )
     assert np.mean(losses[-10:]) < np.log(18 * 5 * 4 * 3) / 5

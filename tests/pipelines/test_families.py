@@ -10,8 +10,9 @@ import pytest
 
 import textray
 from samples import CUES, WORDS, cli, fields, reviews, slim, write_csv
-from textray import TextrayError, schema
+from textray import TextrayError
 from textray.cluster import session
+from textray.config import parse
 from textray.corpus.prepared import Prepared
 from textray.inference import network
 from textray.jobs import TrainJob
@@ -102,7 +103,7 @@ def test_no_word_of_the_validation_or_test_rows_enters_a_vocabulary(cluster, tmp
     test = write_csv(tmp_path / "test.csv", [("tested tested", "good")])
     textray.prepare(write_csv(tmp_path / "a.csv", rows), tmp_path / "p", test=test)
     corpus = Prepared.open(tmp_path / "p")
-    known = encoding.fit(schema.parse(TrainJob, {"data": "p", "model": "bow"}), corpus, None).known
+    known = encoding.fit(parse(TrainJob, {"data": "p", "model": "bow"}), corpus, None).known
     own = {
         word for [text] in corpus.sample(200).to_pylist() for word in text.split() if "only" in word
     }

@@ -4,7 +4,7 @@ import pytest
 
 import textray
 from samples import cli, reviews, write_csv
-from textray.corpus.survey import Input, Reject
+from textray.pipelines.inspect import Reject, SurveyedFile
 
 ROWS = [
     ("a" * 10, "Good"),
@@ -19,7 +19,7 @@ ROWS = [
 def test_it_counts_what_prepare_would(tmp_path):
     path = write_csv(tmp_path / "a.csv", ROWS, header=("Review", "Sentiment"))
     found = textray.inspect(path, length=100)
-    assert found.files == [Input(str(path), "CSV", ("Review",), "Sentiment", held_out=False)]
+    assert found.files == [SurveyedFile(str(path), "CSV", ("Review",), "Sentiment", held_out=False)]
     assert (found.rows, found.labels, found.complete) == (5, {"bad": 2, "Good": 3}, True)
     assert (found.duplicates, found.conflicts, found.rejected) == (1, 1, {"no label": 1})
     assert found.examples == [Reject(str(path), 5, "no label", ROWS[5][0])]

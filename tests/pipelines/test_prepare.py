@@ -6,9 +6,10 @@ import pytest
 
 import textray
 from samples import config, reviews, snap_block, write_csv
-from textray import TextrayError, places
+from textray import TextrayError
 from textray.corpus import ids, partition
 from textray.corpus.prepared import Prepared
+from textray.storage import paths
 from textray.training.batches import Batches
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -78,7 +79,7 @@ def test_a_sorted_corpus_trains_on_the_very_batches_of_a_shuffled_one(tmp_path):
         textray.prepare(write_csv(tmp_path / f"{name}.csv", order), tmp_path / name)
         texts = Prepared.open(tmp_path / name).shards("train")
         shards = [
-            ids.quantize(path, model.encoder, model.labels, tmp_path / name) for path in texts
+            ids.encode_shard(path, model.encoder, model.labels, tmp_path / name) for path in texts
         ]
         batches.append(Batches(shards, 32, seed=0))
     for step in range(batches[0].steps_per_pass):
@@ -173,6 +174,6 @@ def test_a_half_written_corpus_is_refused_as_data_and_simply_done_again(
     assert textray.prepare(corpus, str(root)).splits["test"] == 101
     with pytest.raises(TextrayError, match=r"earlier result.*--overwrite"):
         textray.prepare(corpus, str(root))
-    places.remove(root / "test-00000.parquet")
+    paths.remove(root / "test-00000.parquet")
     with pytest.raises(TextrayError, match=r"lacks test-00000\.parquet"):
         textray.train(str(root))

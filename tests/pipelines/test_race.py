@@ -8,7 +8,7 @@ import pytest
 import textray
 from samples import FILLER, reviews, write_csv
 from textray import TextrayError, console
-from textray.cli import trained as shown
+from textray.cli import output as shown
 from textray.pipelines.race import course, director
 from textray.pipelines.train import fitting
 from textray.search import lineup

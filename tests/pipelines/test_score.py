@@ -9,7 +9,7 @@ import pytest
 import textray
 from samples import CUES, TINY, config, reviews, saved_model, snap_block, write_csv
 from textray import TextrayError
-from textray.corpus.origin import Origin
+from textray.corpus.columns import SourceColumns
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_a_bad_file_fails_the_job_by_name_once_the_others_are_scored(
 
 
 def test_a_dumps_automatic_titles_do_not_move_its_scores(cluster, file, tmp_path):
-    origin = Origin(("summary", "reviewText"), "overall")
+    origin = SourceColumns(("summary", "reviewText"), "overall")
     model = saved_model(tmp_path / "model", config(origin=origin, **TINY))
     path = file(
         "".join(snap_block("fine", 5, title) for title in ("Five Stars", "", "Hm")), "a.txt"

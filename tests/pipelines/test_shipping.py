@@ -28,10 +28,10 @@ from samples import (
 )
 from servers import Server
 from textray import TextrayError
-from textray.corpus.origin import Origin
+from textray.corpus.columns import SourceColumns
 from textray.inference import network
 from textray.inference.config import StoredModel
-from textray.text import alphabets
+from textray.text import characters
 from textray.tracking import pyfunc, store
 
 ODD = ["Café İSTANBUL ΟΔΟΣ", "\ufb01ne\r\nsuperb\u00a0", "好 \U0001f600 a-b", "it is awful. " * 150]
@@ -112,11 +112,11 @@ def test_pyfunc_the_endpoint_onnx_an_export_predict_and_score_agree(kind, traine
     ("family", "shape", "alphabet"),
     [
         ("charcnn", {}, None),
-        ("vdcnn", {"pooling": "kmax"}, alphabets.BYTES),
+        ("vdcnn", {"pooling": "kmax"}, characters.BYTES),
         (
             "vdcnn",
             {"pooling": "conv", "shortcuts": True},
-            alphabets.learn(pa.array(ODD * 2, "large_string")),
+            characters.learn(pa.array(ODD * 2, "large_string")),
         ),
         ("crnn", {}, None),
     ],
@@ -124,7 +124,9 @@ def test_pyfunc_the_endpoint_onnx_an_export_predict_and_score_agree(kind, traine
 def test_onnx_reads_columns_as_the_model_does(family, shape, alphabet, tmp_path):
     model = slim(family, **shape)
     encoder = replace(model.encoder, alphabet=alphabet or model.encoder.alphabet)
-    model = replace(model, encoder=encoder, origin=Origin(("title", "text"), "rating", amazon=True))
+    model = replace(
+        model, encoder=encoder, origin=SourceColumns(("title", "text"), "rating", amazon=True)
+    )
     stored = network.store(model, (scrambled if family == "crnn" else seasoned)(model))
     replace(stored, temperature=1.7).write(tmp_path / "model")
     textray.export(tmp_path / "model", out := tmp_path / "onnx", format="onnx")

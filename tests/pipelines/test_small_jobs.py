@@ -13,9 +13,9 @@ from textray import console
 from textray.cluster import nodes, session
 from textray.corpus import sources
 from textray.inference.config import StoredModel
-from textray.models.packed.kernels import HAS_ONEDNN
+from textray.jobs import Hardware, Reading
+from textray.models.packed.frames import HAS_ONEDNN
 from textray.pipelines import actors
-from textray.settings import Hardware, Reading
 from textray.tracking import registry
 
 

@@ -14,14 +14,17 @@ from rich.console import Console
 import textray
 from samples import TINY, config, reviews, saved_model, write_csv
 from servers import until
-from textray import TextrayError, console, places, schema
-from textray.cli import terminal
-from textray.cli import trained as printing
+from textray import TextrayError, console
+from textray.cli import output
+from textray.cli import output as printing
 from textray.cluster import nodes
+from textray.config import parse, read_job_file
+from textray.jobs import TrainJob
 from textray.pipelines import evaluate, prepare
 from textray.pipelines.train import fitting
 from textray.pipelines.tune.bench import Bench
 from textray.pipelines.tune.director import Director
+from textray.storage import paths
 from textray.tracking import registry, store
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -56,7 +59,7 @@ def searched(cluster, corpus, tmp_path_factory):
             "prepared": spy(patch, prepare, "build"),
             "quantized": spy(patch, fitting, "quantize"),
             "tested": spy(patch, evaluate, "measure"),
-            "kept": spy(patch, Director, "meanwhile", lambda d: len(places.names_in(d.folder))),
+            "kept": spy(patch, Director, "meanwhile", lambda d: len(paths.names_in(d.folder))),
         }
         result = textray.tune(
             corpus / "train.csv",
@@ -122,7 +125,7 @@ def test_the_leaderboard_breaks_no_figure_and_names_the_next_step(
     searched, capsys, monkeypatch, width
 ):
     result, *_ = searched
-    monkeypatch.setattr(terminal, "stdout", Console(width=width))
+    monkeypatch.setattr(output, "stdout", Console(width=width))
     printing.tuning(result)
     shown = capsys.readouterr().out
     for trial in result.trials:
@@ -140,7 +143,7 @@ def test_the_winners_job_gives_the_winners_weights_on_all_the_rows(corpus, monke
     options = {"space": {"length": [64, 200], "lr": [1e-9, 0.008]}, "concurrent": 1, "epochs": 4}
     result = textray.tune("long.csv", model="vdcnn", label="label", grace=0.5, **options, **TINY)
     monkeypatch.chdir(corpus)
-    command, options = schema.read_job_file(result.job_file)
+    command, options = read_job_file(result.job_file)
     again = getattr(textray, command)(**options)
     assert registry.fetch(again.model)[1].weights == registry.fetch(result.model)[1].weights
 
@@ -153,7 +156,7 @@ def test_a_sample_serves_every_family_and_the_job_leaves_it_out(corpus):
     assert (result.sample, result.validation.rows, result.test.rows) == (90, 90, 101)
     assert {(t.rows_planned, t.has_model) for t in result.trials} == {(360, True)}
     assert {trial.params["model"] for trial in result.trials} == {"vdcnn", "charcnn"}
-    job = schema.parse(schema.TrainJob, schema.read_job_file(result.job_file)[1])
+    job = parse(TrainJob, read_job_file(result.job_file)[1])
     assert (job.data, job.model, job.name) == ((str(corpus),), result.family, "sampled")
     assert job.training.noise == result.best.params["noise"]
 
@@ -239,7 +242,7 @@ def test_a_search_can_start_from_a_model(corpus, tmp_path):
     result = textray.tune(corpus / "train.csv", name="warm", from_=base, **options)
     assert [trial.status for trial in result.trials] == ["finished"] * 2
     assert registry.fetch(result.model)[1].config.encoder.length == 150
-    job = schema.parse(schema.TrainJob, schema.read_job_file(result.job_file)[1])
+    job = parse(TrainJob, read_job_file(result.job_file)[1])
     assert (job.from_, job.model) == (str(base), "charcnn")
 
 

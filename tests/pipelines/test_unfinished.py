@@ -5,8 +5,8 @@ import pytest
 import textray
 from samples import TINY_VDCNN, reviews, write_csv
 from textray import TextrayError, console
+from textray.config import TrainJob, parse
 from textray.pipelines.train import fitting, unfinished
-from textray.schema import TrainJob, parse
 from textray.tracking import store
 
 

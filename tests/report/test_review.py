@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samples import fields
-from textray.corpus import hashes, seen
-from textray.corpus.seen import Seen
-from textray.report.review import MISTAKES, Review
+from textray.corpus import hashes
+from textray.corpus.hashes import TrainingHashes
+from textray.report.evaluation import MISTAKES, EvaluationSums
 
 LABELS = ["a", "b", "c"]
 
@@ -22,12 +22,15 @@ def test_a_review_equals_a_count_by_hand_however_the_rows_are_split(rows, cut, s
     rng = np.random.default_rng(seed)
     probabilities, truth = rng.dirichlet([0.4] * 3, rows), rng.choice([*LABELS, "new"], rows)
     texts = [f"{i:x>{length}}" for i, length in enumerate(rng.integers(2, 200, rows))]
-    trained, whole = Seen.of(hashes.of(fields(["other", *texts[::3]]))[:, 0]), records(texts, truth)
+    trained, whole = (
+        TrainingHashes.of(hashes.of(fields(["other", *texts[::3]]))[:, 0]),
+        records(texts, truth),
+    )
     parts = (
-        Review.of(whole[s], probabilities[s], LABELS, trained)
+        EvaluationSums.of(whole[s], probabilities[s], LABELS, trained)
         for s in (slice(cut, None), slice(cut))
     )
-    review = sum(parts, Review())
+    review = sum(parts, EvaluationSums())
     found, confidence = review.evaluation(LABELS), probabilities.max(axis=1)
     right, lengths = np.array(LABELS)[probabilities.argmax(axis=1)] == truth, np.char.str_len(texts)
 
@@ -47,9 +50,11 @@ def test_a_review_equals_a_count_by_hand_however_the_rows_are_split(rows, cut, s
 
 
 def test_of_a_large_corpus_a_sample_is_checked_and_never_wrongly(monkeypatch):
-    monkeypatch.setattr(seen, "MOST", 50)
+    monkeypatch.setattr(hashes, "MOST", 50)
     texts = fields([f"Text  {i}" for i in range(1000)])
-    first, second = (Seen.of(hashes.of(part)[:, 0]) for part in (texts[:200], texts[200:500]))
+    first, second = (
+        TrainingHashes.of(hashes.of(part)[:, 0]) for part in (texts[:200], texts[200:500])
+    )
     checked, found = (first | second).look_up(fields([f"text {i}" for i in range(1000)]))
     assert found.sum() == 50 < checked.sum() < 200
     assert (found == (checked & (np.arange(1000) < 500))).all()

@@ -12,12 +12,13 @@ import pytest
 
 import textray
 from samples import TINY, config, register, reviews, saved_model
-from textray import TextrayError, places, stored
+from textray import TextrayError
 from textray.corpus import chunks
+from textray.corpus.columns import SourceColumns
 from textray.corpus.formats import table
-from textray.corpus.origin import Origin
 from textray.scoring import writer
-from textray.stored import write_file
+from textray.storage import paths
+from textray.storage.paths import write_file
 from textray.tracking import registry
 
 pytestmark = pytest.mark.usefixtures("without_ray")
@@ -54,8 +55,8 @@ def crash(monkeypatch):
 
         return call
 
-    monkeypatch.setattr(stored, "atomically", mortal(stored.atomically))
-    monkeypatch.setattr(places, "remove", mortal(places.remove))
+    monkeypatch.setattr(paths, "atomically", mortal(paths.atomically))
+    monkeypatch.setattr(paths, "remove", mortal(paths.remove))
 
     def dies(step, job):
         left[0] = step
@@ -81,7 +82,7 @@ def score(model, root, data="in", **options):
 
 def scores(root):
     out = root / "in/out"
-    names = sorted(name for name in places.names_in(out) if name.startswith("part-"))
+    names = sorted(name for name in paths.names_in(out) if name.startswith("part-"))
     parts = [pq.read_table(pa.BufferReader((out / name).read_bytes())) for name in names]
     return pa.concat_tables(parts) if parts else pa.table({})
 
@@ -105,7 +106,7 @@ def test_a_crash_at_any_step_costs_no_row_and_repeats_none(model, root, crash, t
     expected = scores(root)
 
     for step in itertools.count():
-        places.remove_folder(root / "in/out")
+        paths.remove_folder(root / "in/out")
         if before != "nothing":
             score(other if overwrite else model, root, "in" if overwrite else "in/a.csv")
         if not crash(step, lambda: score(model, root, overwrite=overwrite)):
@@ -116,7 +117,7 @@ def test_a_crash_at_any_step_costs_no_row_and_repeats_none(model, root, crash, t
         result = score(model, root, overwrite=overwrite)
         assert scores(root).equals(expected)
         assert (result.rows, result.new_rows) == (37, 37 - kept) or (overwrite and kept == 37)
-        assert {n for n in places.names_in(root / "in/out") if n[0] in "._"} == {"_SUCCESS"}
+        assert {n for n in paths.names_in(root / "in/out") if n[0] in "._"} == {"_SUCCESS"}
     assert step > 6
 
 
@@ -143,7 +144,7 @@ def test_a_finished_folder_takes_new_files_and_is_otherwise_left_alone(model, ro
     ("change", "options", "message"),
     [
         (lambda a: write_file(a, a.read_bytes().replace(b"the", b"one")), {}, "a.csv has changed"),
-        (places.remove, {}, "a.csv is no longer among the inputs"),
+        (paths.remove, {}, "a.csv is no longer among the inputs"),
         (id, {"keep": "text"}, "it has no --keep, and this has --keep text"),
         (id, {"precision": "bf16"}, "--precision fp32, and this has --precision bf16"),
     ],
@@ -229,7 +230,7 @@ def test_a_file_that_grows_while_it_is_scored_is_done_again(model, tmp_path, mon
 def test_a_part_that_was_removed_is_scored_again(model, root):
     put(root / "in/a.csv", 25)
     score(model, root)
-    places.remove(root / "in/out/part-00000-000001.parquet")
+    paths.remove(root / "in/out/part-00000-000001.parquet")
     assert score(model, root).new_rows == 10
     assert records(root) == all_of(a=25)
 
@@ -257,7 +258,7 @@ def test_earlier_scores_among_the_input_are_no_input(model, root):
 
 
 def test_a_folder_of_documents_grows_by_its_new_ones(root, tmp_path):
-    model = saved_model(tmp_path / "model", config(origin=Origin(documents=True), **TINY))
+    model = saved_model(tmp_path / "model", config(origin=SourceColumns(documents=True), **TINY))
     for night, names in enumerate([("b", "c"), ("a",)]):
         for name in names:
             write_file(root / f"in/{name}.txt", b"a text\nof two lines")

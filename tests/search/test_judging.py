@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from textray.search.halving import falls_behind, mark, rungs
-from textray.search.trials import Trial, leader, within_noise
-from textray.training.metrics import Tally, interval
+from textray.search.trials import Trial, falls_behind, leader, mark, rungs, within_noise
+from textray.training.metrics import MetricSums, interval
 
 
 def at(number, *merits, **fields):
@@ -37,9 +36,9 @@ def test_a_trial_goes_on_in_the_best_third_of_those_before_it():
 def test_a_slow_starter_is_not_beaten_by_a_luckier_guess():
     def marked(right):
         pairs = Counter({("a", "a"): right, ("a", "b"): 60 - right, ("b", "a"): 40})
-        return mark(Tally(pairs).metrics("ab"), np.ones(2))
+        return mark(MetricSums(pairs).metrics("ab"), np.ones(2))
 
-    perfect = Tally(Counter({("a", "a"): 60, ("b", "b"): 40})).metrics("ab")
+    perfect = MetricSums(Counter({("a", "a"): 60, ("b", "b"): 40})).metrics("ab")
     assert marked(10) == marked(60) < mark(perfect, np.ones(2)) == 1
 
 

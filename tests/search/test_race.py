@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from textray import schema
+from textray.config import parse
 from textray.jobs import TrainJob
 from textray.models import FAMILIES
 from textray.search import lineup
@@ -19,7 +19,7 @@ LABELS = np.random.default_rng(0).integers(0, 3, 4000)
 
 
 def entered(facts, all_rows=None, **options):
-    job = schema.parse(TrainJob, {"data": "a.csv", **options})
+    job = parse(TrainJob, {"data": "a.csv", **options})
     entries, reasons = lineup.for_corpus(job, facts, all_rows or facts.rows)
     assert sorted([*(entry.family for entry in entries), *reasons]) == sorted(FAMILIES)
     return {entry.family: entry.job(job) for entry in entries}
@@ -37,13 +37,16 @@ def judged(weights=(1, 1, 1), blending=True, **field):
 def test_the_corpus_and_the_hardware_choose_the_entries_and_the_cheapest_is_first():
     assert list(entered(SMALL)) == ["bayes", "ngram", "kimcnn", "han"]
     assert list(entered(replace(SMALL, has_words=False))) == ["bayes", "ngram", "vdcnn", "crnn"]
-    assert entered(SMALL, 10**6)["vdcnn"].shape.width == 0.25
-    assert entered(replace(SMALL, gpu=True), 10**6)["vdcnn"].shape.width == 1
+    assert entered(SMALL, 10**6)["vdcnn"].model_settings.width == 0.25
+    assert entered(replace(SMALL, gpu=True), 10**6)["vdcnn"].model_settings.width == 1
 
 
 def test_no_entry_needs_a_download_and_a_rate_reaches_only_networks():
     jobs = entered(replace(SMALL, gpu=True), 10**6, lr=1e-4, epochs=3)
-    assert not any(job.shape.lexicon and job.shape.lexicon.source for job in jobs.values())
+    assert not any(
+        job.model_settings.vocabulary_spec and job.model_settings.vocabulary_spec.source
+        for job in jobs.values()
+    )
     assert (jobs["ngram"].training.lr, jobs["han"].training.lr) == (None, 1e-4)
     assert {job.training.epochs for job in jobs.values()} == {3}
 

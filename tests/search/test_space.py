@@ -6,19 +6,20 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from textray import TextrayError, schema
+from textray import TextrayError
+from textray.config import parse, read_job_file
 from textray.jobs import Range, TrainJob, TuneJob
-from textray.search import proposals, space
+from textray.search import space
 from textray.search.trials import Trial
 
 
 def job(*axes, **options):
-    return schema.parse(TuneJob, {"data": "a.csv", "space": list(axes) or None, **options})
+    return parse(TuneJob, {"data": "a.csv", "space": list(axes) or None, **options})
 
 
 def search(job, merit=lambda params: 0.5, most=1000):
     trials = []
-    while len(trials) < most and (params := proposals.propose(job, trials)):
+    while len(trials) < most and (params := space.propose(job, trials)):
         trials.append(Trial(len(trials) + 1, params, "", "finished", merit=merit(params)))
     return [trial.params for trial in trials]
 
@@ -33,11 +34,11 @@ def test_flags_job_files_and_python_make_the_same_search(tmp_path):
     python["class_weights"] = [None, "balanced", {"no": 2, 5: 3}]
     first, *others = (
         job(*flags, "shortcuts=[false,true]", budget="90m"),
-        schema.parse(TuneJob, schema.read_job_file(str(path))[1]),
+        parse(TuneJob, read_job_file(str(path))[1]),
         job(space=python, budget=timedelta(minutes=90)),
     )
     assert others == [first, first]
-    assert first.effort.budget == job(budget=5400).effort.budget == 5400
+    assert first.limits.budget == job(budget=5400).limits.budget == 5400
     assert first.space == {
         "depth": [9, 17],
         "lr": Range(1e-4, 1e-2),
@@ -112,7 +113,7 @@ def test_a_familys_setting_adds_no_trials_of_another_and_a_trial_is_trains_job()
     ]
     expected = {"model": "vdcnn", "depth": 17, "pooling": "conv", "width": 0.5}
     trial = space.job_at(mixed, {"model": "vdcnn", "depth": 17})
-    assert trial.changes() == schema.parse(TrainJob, {"data": "a.csv", **expected}).changes()
+    assert trial.changes() == parse(TrainJob, {"data": "a.csv", **expected}).changes()
     assert space.job_at(mixed, {"model": "charcnn"}).changes() == {"width": 0.5}
 
 

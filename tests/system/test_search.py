@@ -9,7 +9,8 @@ import psutil
 import textray
 from samples import TINY, bare_environment
 from servers import Watched, family, kill
-from textray import places, schema
+from textray.config import read_job_file
+from textray.storage import paths
 from textray.tracking import registry, store
 
 SEARCH = ["--space", "pooling=max,conv", "--space", "shortcuts=false,true", "--concurrent", 1]
@@ -88,8 +89,8 @@ def test_a_submitted_search_trains_across_nodes_and_leaves_its_report_in_the_buc
     assert [trial["status"] for trial in result["trials"]] == ["finished"] * 2
     assert textray.predict("sent", "it is superb")[0].prediction == "good"
     assert {path.split("/")[2] for path in bucket.fs.find(f"{bucket}work")} == {"searches"}
-    assert schema.read_job_file(result["job_file"])[1]["data"] == [job["data"]]
-    assert all(places.locate(picture).is_file() for picture in result["pictures"])
+    assert read_job_file(result["job_file"])[1]["data"] == [job["data"]]
+    assert all(paths.locate(picture).is_file() for picture in result["pictures"])
 
 
 def test_a_search_outlives_a_node(nodes, corpus, tmp_path):

@@ -7,7 +7,7 @@ from s3fs.utils import FileExpired
 
 from samples import TINY, reviews, write_csv
 from servers import kill
-from textray import places
+from textray.storage import paths
 from textray.tracking import registry, store
 from textray.training.checkpoint import Progress
 
@@ -42,7 +42,7 @@ def unbroken(machines, command, tmp_path_factory):
 
 def saved(storage):
     """The id and the checkpoint's step of the one run in there."""
-    for name in places.names_in(storage / "checkpoints"):
+    for name in paths.names_in(storage / "checkpoints"):
         try:
             return name, Progress.read(storage / "checkpoints" / name).step
         except FileExpired:  # it was replaced as we read it

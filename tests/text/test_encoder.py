@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from samples import fields
 from textray.models import charcnn, vdcnn
-from textray.text.alphabets import BYTES, CONNEAU, CREPE
-from textray.text.characters import Characters
+from textray.text.characters import BYTES, CONNEAU, CREPE, Characters
 from textray.text.normalise import join
 
 ENGLISH = ["The café was fine, I thought: “well worth” the ten dollars that it cost us."] + [

@@ -5,10 +5,10 @@ import pytest
 
 from samples import fields
 from textray import TextrayError
-from textray.text import alphabets
+from textray.text import characters
 from textray.text.characters import Characters
 
-ENCODER = Characters(alphabet=alphabets.CONNEAU, length=64, pinyin=True)
+ENCODER = Characters(alphabet=characters.CONNEAU, length=64, pinyin=True)
 
 
 @pytest.mark.parametrize(

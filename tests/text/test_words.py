@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samples import fields
-from textray.text import counts, words
-from textray.text.spelling import Hashed, Spelling
+from textray.text import vocabulary, words
+from textray.text.token_bytes import Hashed, TokenBytes
 from textray.text.vocabulary import SENTENCE_END, UNKNOWN, Vocabulary
 
 ROWS = st.lists(
@@ -83,14 +83,14 @@ def test_a_vocabulary_gives_phrases_unknowns_and_sentence_ends():
 @given(ROWS, st.integers(1, 12))
 def test_a_shorter_length_gives_the_start_of_a_longer_ones_ids(rows, length):
     texts = fields([" ".join(row) for row in rows])
-    for encoder in Spelling(), Vocabulary(ngrams=3).knowing(["a", "a b"]):
+    for encoder in TokenBytes(), Vocabulary(ngrams=3).knowing(["a", "a b"]):
         expected = [row[:length] for row in unragged(encoder(texts))]
         assert unragged(replace(encoder, length=length)(texts)) == expected
 
 
 @given(ROWS)
 def test_equal_ngrams_and_no_others_share_a_hash(rows):
-    hashed = Hashed(Spelling()(fields([" ".join(row) for row in rows])))
+    hashed = Hashed(TokenBytes()(fields([" ".join(row) for row in rows])))
     rows = [["<s>", *(row or [""]), "</s>"] for row in rows]
     numbers, spellings = hashed.character_ngrams(range(2, 5), 2**32)
     found = [*hashed.word_ngrams(range(1, 3), 2**32).values, *spellings.take(numbers.values).values]
@@ -106,12 +106,12 @@ def test_equal_ngrams_and_no_others_share_a_hash(rows):
 
 def test_counts_are_exact_within_their_capacity_and_keep_the_commonest_past_it():
     terms = np.random.default_rng(0).zipf(1.3, 50_000).astype(str).reshape(50, -1)
-    parts = [counts.of(pa.array(row, pa.large_string())) for row in terms]
+    parts = [vocabulary.count_terms(pa.array(row, pa.large_string())) for row in terms]
     truth = Counter(terms.flatten().tolist())
 
     def as_dict(table):
         return dict(zip(*table.to_pydict().values(), strict=True))
 
-    assert as_dict(counts.total(parts, len(truth))) == truth
-    assert len(bounded := counts.total(parts, 300)) == 300 < len(truth)
-    assert as_dict(counts.commonest(bounded, 10)) == dict(truth.most_common(10))
+    assert as_dict(vocabulary.total_counts(parts, len(truth))) == truth
+    assert len(bounded := vocabulary.total_counts(parts, 300)) == 300 < len(truth)
+    assert as_dict(vocabulary.commonest_terms(bounded, 10)) == dict(truth.most_common(10))

@@ -9,7 +9,7 @@ import textray
 from samples import TINY, config, register, saved_model
 from servers import Server, free_port, mlflow_server
 from textray import TextrayError
-from textray.corpus.origin import Origin
+from textray.corpus.columns import SourceColumns
 from textray.tracking import pyfunc, registry, runs, store
 
 
@@ -50,7 +50,7 @@ def test_a_run_that_registers_again_gets_the_version_that_it_has(tmp_path):
 
 
 def test_the_pyfunc_has_no_pickle_and_agrees_with_predict(tmp_path):
-    version = register(tmp_path, "served", origin=Origin(("title", "body"), "label"))
+    version = register(tmp_path, "served", origin=SourceColumns(("title", "body"), "label"))
     script = f"""
 import mlflow.pyfunc, pandas
 mlflow.set_tracking_uri({store.uri()!r})
@@ -70,7 +70,7 @@ print(result["confidence"][0], result["error"][1], sep=",")
 
 
 def test_the_pyfunc_of_an_amazon_model_blanks_automatic_titles(tmp_path):
-    origin = Origin(("title", "text"), "rating", amazon=True)
+    origin = SourceColumns(("title", "text"), "rating", amazon=True)
     model = pyfunc._load_pyfunc(saved_model(tmp_path, config(origin=origin, **TINY)))
     frame = pd.DataFrame({"title": ["Five Stars", None, "Hm"], "text": "fine"})
     automatic, none, written = model.predict(frame)["confidence"]

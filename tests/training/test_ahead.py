@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from textray.training.ahead import ahead
+from textray.training.batches import ahead
 
 
 @pytest.mark.parametrize("depth", [0, 1, 9])

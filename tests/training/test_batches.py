@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samples import config, fields, random_ids
-from textray.corpus.examples import Examples
 from textray.corpus.ids import Augmenter, IdShard, quantize
+from textray.text.ragged import Examples
 from textray.text.thesaurus import Thesaurus
 from textray.training.batches import Batches, Noise
 

@@ -10,15 +10,15 @@ import torch
 import group
 from samples import TINY, config, examples, id_shard, reviews, seasoned, slim
 from textray import TextrayError
-from textray.corpus.examples import Examples
 from textray.inference import network
 from textray.inference.config import WEIGHTS, StoredModel
+from textray.jobs import Recipe
 from textray.models import FAMILIES
-from textray.models.base import Pace
-from textray.settings import Recipe
+from textray.models.base import TrainingDefaults
+from textray.text.ragged import Examples
 from textray.training import checkpoint, loop
 from textray.training.checkpoint import STATE, Progress
-from textray.training.loop import Task
+from textray.training.loop import TrainSpec
 from textray.training.schedule import Schedule
 
 EPOCH = 4  # steps
@@ -36,9 +36,9 @@ def task(tmp_path):
             for i, size in enumerate(validation)
         ]
         schedule = Schedule.of(
-            Recipe(recipe, epochs=2, epoch_steps=EPOCH, batch_size=26), 101, Pace()
+            Recipe(recipe, epochs=2, epoch_steps=EPOCH, batch_size=26), 101, TrainingDefaults()
         )
-        return Task(model, schedule, np.ones(3), train, held, tmp_path / name)
+        return TrainSpec(model, schedule, np.ones(3), train, held, tmp_path / name)
 
     return task
 
@@ -99,7 +99,10 @@ def test_three_workers_resume_exactly_and_validate_as_one_does(task, tmp_path, m
 def test_workers_that_cut_their_shares_differently_learn_as_one(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     model = config("charcnn", dropout=0, **TINY)
-    schedule, batch = Schedule.of(Recipe(recipe="paper"), 11, Pace()), examples(reviews(11), model)
+    schedule, batch = (
+        Schedule.of(Recipe(recipe="paper"), 11, TrainingDefaults()),
+        examples(reviews(11), model),
+    )
     learner_for = partial(group.own_learner, seasoned(model).double(), schedule)
     arguments = tmp_path / "meeting", learner_for, batch, tmp_path
     torch.multiprocessing.spawn(group.step_in_pieces, arguments, 2)

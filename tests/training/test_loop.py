@@ -8,10 +8,10 @@ import torch
 from samples import GPU, TINY, config, fields, id_shard, reviews
 from textray.inference.classifier import Classifier
 from textray.inference.config import StoredModel, is_model
-from textray.models.base import Pace
-from textray.settings import Recipe
-from textray.training.loop import Task, Validated, fit
-from textray.training.metrics import Tally
+from textray.jobs import Recipe
+from textray.models.base import TrainingDefaults
+from textray.training.loop import TrainSpec, Validated, fit
+from textray.training.metrics import MetricSums
 from textray.training.schedule import Schedule
 
 VALIDATION = reviews(101, seed=9)
@@ -22,9 +22,11 @@ def train(tmp_path):
     def train(model, rows=None, validation=VALIDATION, weights=(1, 1, 1), device="cpu", **recipe):
         rows = rows or reviews(800)
         shutil.rmtree(tmp_path / "model", ignore_errors=True)
-        task = Task(
+        task = TrainSpec(
             model,
-            Schedule.of(Recipe(**recipe), len(rows), Pace.at_width(model.shape["width"])),
+            Schedule.of(
+                Recipe(**recipe), len(rows), TrainingDefaults.at_width(model.shape["width"])
+            ),
             np.array(weights, float),
             [id_shard(tmp_path / "train", rows, model)],
             [id_shard(tmp_path / f"v{i}", validation[i::2], model) for i in range(2)],
@@ -69,7 +71,7 @@ def test_training_stops_when_validation_worsens_and_keeps_the_best(train, tmp_pa
 
     texts, truth = zip(*wrong, strict=True)
     kept = Classifier(StoredModel.read(tmp_path / "model"), "cpu").probabilities(fields(texts))
-    measured = Tally.of(kept, truth, model.labels).metrics(model.labels)
+    measured = MetricSums.of(kept, truth, model.labels).metrics(model.labels)
     assert measured.accuracy == max(v.metrics.accuracy for v in validations)
     assert measured.log_loss == pytest.approx(validations[-5].metrics.log_loss, abs=1e-4)
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import card
-from textray.training.muon import Muon
+from textray.training.optimisers import Muon
 
 
 @pytest.mark.parametrize("shape", [(32, 24, 3), (64, 4, 3)])

@@ -1,7 +1,7 @@
 import numpy as np
 import pyarrow as pa
 
-from textray.settings import Embedding
+from textray.jobs import Embedding
 from textray.vectors import word2vec
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Argument, Exit, Option, Typer
 
-from textray.cli import flags, terminal
+from textray.cli import flags, output
 from textray.console import duration, say
 
 if TYPE_CHECKING:
@@ -31,13 +31,13 @@ def submit(
     json: flags.Json = False,
 ) -> None:
     """Run a job file on a cluster, follow its log, and exit with its status."""
-    from textray import schema
+    from textray import config
     from textray.cluster import submission
     from textray.pipelines.submit import submit
 
-    command, options = schema.read_job_file(job)
-    options = schema.flatten({**options, "set": schema.assignments(set or [])})
-    schema.parse(schema.JOBS[command], options)
+    command, options = config.read_job_file(job)
+    options = config.flatten({**options, "set": config.assignments(set or [])})
+    config.parse(config.JOBS[command], options)
     with submission.connected(address) as cluster:
         job_id = submit(cluster, job.rpartition("/")[2], command, options, json)
         say(f"Submitted {job_id}. It goes on if this machine is closed. To follow it:")
@@ -48,9 +48,9 @@ def submit(
 
     if json:
         result = next((line for line in reversed(log) if line.startswith('{"')), "{}")
-        terminal.as_object(loads(result) | {"job": now})
+        output.as_object(loads(result) | {"job": now})
     elif no_wait:
-        terminal.line(job_id)
+        output.line(job_id)
     if not no_wait:
         _conclude(now, quiet=json)
 
@@ -63,12 +63,12 @@ def list_jobs(address: Url = None, json: flags.Json = False) -> None:
     with submission.connected(address) as cluster:
         found = cluster.all()
     if json:
-        terminal.as_object({"jobs": found})
+        output.as_object({"jobs": found})
     elif found:
         rows = [(j.id, j.status, j.title, j.started, duration(j.seconds)) for j in found]
-        terminal.table(["id", "status", "job", "started", ">time"], rows, most=len(rows))
+        output.table(["id", "status", "job", "started", ">time"], rows, most=len(rows))
     else:
-        terminal.line("No jobs yet. Submit one: textray submit JOB.yaml")
+        output.line("No jobs yet. Submit one: textray submit JOB.yaml")
 
 
 @jobs.command()
@@ -86,9 +86,9 @@ def logs(
         cluster.find(job_id)
         if not follow:
             for line in cluster.logs(job_id):
-                terminal.line(line)
+                output.line(line)
             return
-        ended = cluster.follow(job_id, terminal.line)
+        ended = cluster.follow(job_id, output.line)
     _conclude(ended, quiet=False)
 
 
@@ -100,15 +100,15 @@ def stop(job_id: Id, address: Url = None, json: flags.Json = False) -> None:
     with submission.connected(address) as cluster:
         ended = cluster.stop(cluster.find(job_id).id)
     if json:
-        terminal.as_object({"job": ended})
+        output.as_object({"job": ended})
     else:
-        terminal.line(_verdict(ended))
+        output.line(_verdict(ended))
 
 
 def _conclude(job: Submitted, quiet: bool) -> NoReturn:
     if job.status == "FAILED" and "entrypoint command failed" not in job.message:
         say(job.message, "red")  # it never ran, or lost its node, so its log does not say why
-    (say if quiet else terminal.line)(_verdict(job))
+    (say if quiet else output.line)(_verdict(job))
     raise Exit(job.exit_code or 0)
 
 

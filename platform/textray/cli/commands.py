@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
-from textray.cli import cluster, flags, show, terminal
-from textray.cli.chatter import diverted
+from textray.cli import cluster, flags, output
+from textray.cli.logs import diverted
 from textray.errors import TextrayError, require
 from textray.jobs import InspectJob
 
@@ -26,16 +26,16 @@ def _execute(command: str, options: dict[str, Any]) -> None:
     """Hand a command's flags to the API function of the same name, and show what it returns."""
     as_json, verbose = options.pop("json"), options.pop("verbose")
     with diverted(verbose):
-        from textray import api, schema
+        from textray import api, config
 
         given = {key: value for key, value in options.items() if value not in ((), [])}
-        job = schema.flatten({**given, "set": schema.assignments(options.get("set") or [])})
-        schema.parse(schema.JOBS[command], job)  # a missing argument is the user's mistake
+        job = config.flatten({**given, "set": config.assignments(options.get("set") or [])})
+        config.parse(config.JOBS[command], job)  # a missing argument is the user's mistake
         result = getattr(api, command)(**job)
     if as_json:
-        terminal.as_object({"predictions": result} if command == "predict" else result)
+        output.as_object({"predictions": result} if command == "predict" else result)
     else:
-        show.result(command, result, job)
+        output.result(command, result, job)
 
 
 @app.command()
@@ -324,9 +324,9 @@ def run(
     verbose: flags.Verbose = False,
 ) -> None:
     """Run a job file. --set overrides any of its keys."""
-    from textray import schema
+    from textray import config
 
-    command, options = schema.read_job_file(job)
+    command, options = config.read_job_file(job)
     _execute(command, {**options, "set": set, "json": json, "verbose": verbose})
 
 
@@ -346,7 +346,7 @@ def list_models(json: flags.Json = False) -> None:
         from textray.tracking import registry
 
         versions = registry.versions()
-    show.versions(versions, json)
+    output.versions(versions, json)
 
 
 @models.command()
@@ -360,7 +360,7 @@ def promote(
         from textray.tracking import registry
 
         version = registry.promote(model, alias)
-    show.promoted(version, alias, json)
+    output.promoted(version, alias, json)
 
 
 @app.command()

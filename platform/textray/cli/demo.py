@@ -13,10 +13,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from textray import api
-from textray.cli import show, terminal, trained
-from textray.cli.chatter import diverted
+from textray.cli import output
+from textray.cli.logs import diverted
 from textray.console import say
-from textray.settings import home
+from textray.jobs import home
 
 LIBRARIES = ("matplotlib", "pandas", "ray", "sklearn", "sqlalchemy")  # all come with textray
 TRAIN_ROWS, TEST_ROWS = 2000, 200  # at most, of each library
@@ -33,19 +33,19 @@ def run(verbose: bool) -> None:
         made = api.train(train, name=NAME, test=test, **SETTINGS)
         scored = api.score(made.model, test, out, keep=["text", "label"], overwrite=True)
 
-    trained.training(made)
-    show.scores(scored)
+    output.training(made)
+    output.scores(scored)
     rows = [
         (textwrap.shorten(r["text"], 72), r["label"], r["prediction"], f"{r['confidence']:.2f}")
         for r in pq.read_table(out).slice(0, 6).to_pylist()
     ]
-    terminal.table(["paragraph", "from", "predicted", ">confidence"], rows)
+    output.table(["paragraph", "from", "predicted", ">confidence"], rows)
 
     textray = "textray" if sys.argv[0].endswith("__main__.py") else shlex.quote(sys.argv[0])
-    terminal.line("Try next:")
-    terminal.line(f'  {textray} predict {NAME}@{made.version} "Return the index of the DataFrame."')
-    terminal.line(f"  {textray} train your.csv    # a text column and a label column")
-    terminal.line(f"  {textray} ui                # the curves, in MLflow")
+    output.line("Try next:")
+    output.line(f'  {textray} predict {NAME}@{made.version} "Return the index of the DataFrame."')
+    output.line(f"  {textray} train your.csv    # a text column and a label column")
+    output.line(f"  {textray} ui                # the curves, in MLflow")
 
 
 def _write_corpus(train: Path, test: Path) -> None:

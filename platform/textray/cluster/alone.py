@@ -19,7 +19,7 @@ import torch
 
 from textray.errors import TextrayError
 from textray.inference import devices
-from textray.settings import Device
+from textray.jobs import Device
 
 E = TypeVar("E")
 

@@ -20,9 +20,9 @@ import ray.data
 from ray.data import ActorPoolStrategy, Dataset, ExecutionResources, TaskPoolStrategy
 
 from textray.cluster import nodes
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.cluster.waiting import POLL_SECONDS
-from textray.corpus.chunks import Chunk, Remainder
+from textray.corpus.chunks import Chunk, PendingChunks
 from textray.errors import TextrayError
 
 T = TypeVar("T")
@@ -54,14 +54,14 @@ def map_in_order(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
             due += 1
 
 
-def map_chunks(work: Callable[[Chunk], R], files: Sequence[Remainder]) -> Iterator[R]:
+def map_chunks(work: Callable[[Chunk], R], files: Sequence[PendingChunks]) -> Iterator[R]:
     if not nodes.has_ray():
         return without_failures(map_chunks_in_turn(work, files))
     return without_failures(_results(_map_here(_chunks(files, nodes.own_cores()), work)))
 
 
 def map_chunks_in_turn(
-    work: Callable[[Chunk], R], files: Sequence[Remainder]
+    work: Callable[[Chunk], R], files: Sequence[PendingChunks]
 ) -> Iterator[R | Failure]:
     for remainder in files:
         try:
@@ -72,8 +72,8 @@ def map_chunks_in_turn(
 
 def map_chunks_in_actors(
     start: Callable[[], Callable[[Chunk], R]],
-    files: Sequence[Remainder],
-    budget: Budget,
+    files: Sequence[PendingChunks],
+    budget: Workers,
     while_idle: Callable[[], object],
 ) -> Iterator[R | Failure]:
     """Each actor calls `start` once, and the function that it returns on every chunk."""
@@ -100,7 +100,7 @@ def without_failures(results: Iterator[R | Failure]) -> Iterator[R]:
         yield result
 
 
-def _chunks(files: Sequence[Remainder], readers: int) -> Dataset:
+def _chunks(files: Sequence[PendingChunks], readers: int) -> Dataset:
     # Readers reserve no CPU, so they can never be starved by the workers that wait for them.
     pool = TaskPoolStrategy(size=min(readers, len(files)))
     return _map(_dataset(files), _read, num_cpus=0, compute=pool, **nodes.pinned(nodes.own()))

@@ -23,17 +23,17 @@ from ray.train.v2.api.config import FailureConfig, RunConfig
 from ray.util.queue import Queue
 
 from textray.cluster import alone, nodes, session
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.inference import devices
-from textray.places import Place
+from textray.storage.paths import AnyPath
 
 E = TypeVar("E")
 
 
 def run(
     work: Callable[[torch.device, Callable[[E], None]], None],
-    budget: Budget,
-    scratch: Place,
+    budget: Workers,
+    scratch: AnyPath,
     on_event: Callable[[E], None],
 ) -> None:
     """Call `work(device, report)` on every worker. What they report reaches `on_event` here."""
@@ -71,7 +71,7 @@ def run(
     return listening.result()
 
 
-def _one_attempt(scratch: Place) -> Any:  # mypy sees Train v1's RunConfig
+def _one_attempt(scratch: AnyPath) -> Any:  # mypy sees Train v1's RunConfig
     path, filesystem = str(scratch), None
     if not isinstance(scratch, Path):
         path, filesystem = scratch.path, PyFileSystem(FSSpecHandler(scratch.fs))

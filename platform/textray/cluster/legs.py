@@ -9,17 +9,17 @@ import torch
 
 from textray import models
 from textray.cluster import ddp, retries
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.inference import devices
 from textray.jobs import TrainJob
-from textray.places import Place
+from textray.storage.paths import AnyPath
 from textray.training import loop
 from textray.training.checkpoint import Progress
-from textray.training.loop import Event, Task
+from textray.training.loop import Event, TrainSpec
 
 
 def train(
-    task: Task, budget: Budget, scratch: Place, tries: int, report: Callable[[Event], None]
+    task: TrainSpec, budget: Workers, scratch: AnyPath, tries: int, report: Callable[[Event], None]
 ) -> None:
     """One worker trains right here, since Ray Train takes seconds to start a group."""
 
@@ -36,14 +36,14 @@ def train(
         torch.cuda.empty_cache()  # other trials may share the card
 
 
-def budget_for(job: TrainJob, budget: Budget) -> Budget:
+def budget_for(job: TrainJob, budget: Workers) -> Workers:
     """Among networks on GPUs, a linear model's one worker still computes on its CPUs."""
     if budget.workers == 1 and models.device_for([job.model], job.hardware.device) == "cpu":
         return replace(budget, device="cpu")
     return budget
 
 
-def _is_over(task: Task) -> bool:
+def _is_over(task: TrainSpec) -> bool:
     """As it is if a kill came between the checkpoint and the verdict."""
     progress = Progress.read(task.checkpoint)
     return progress.finished or progress.step == task.pause_step

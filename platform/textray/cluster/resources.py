@@ -9,7 +9,7 @@ from textray.cluster import nodes
 from textray.cluster.nodes import Shape
 from textray.console import say
 from textray.errors import require
-from textray.settings import Hardware
+from textray.jobs import Hardware
 
 GPU_WORKER_THREADS = 4
 USEFUL_ROWS = 128  # of each batch, for a worker that has a GPU
@@ -17,7 +17,7 @@ TRIALS_PER_CPU_NODE = 4  # each costs memory, and one that waits its turn learns
 
 
 @dataclass(frozen=True)
-class Budget:
+class Workers:
     workers: int
     threads: int  # CPUs for each worker
     device: Literal["cpu", "gpu"]
@@ -59,11 +59,11 @@ def useful_workers(batch_size: int) -> int:
     return max(batch_size // USEFUL_ROWS, 1)
 
 
-def budget(hardware: Hardware, cpus_per_worker: int | None = None) -> Budget:
+def budget(hardware: Hardware, cpus_per_worker: int | None = None) -> Workers:
     return fit(hardware, _provided(hardware), cpus_per_worker)
 
 
-def for_trials(hardware: Hardware, trials: int, concurrent: int | None) -> tuple[Budget, int]:
+def for_trials(hardware: Hardware, trials: int, concurrent: int | None) -> tuple[Workers, int]:
     everyone = replace(hardware, workers=(hardware.workers or 1) * (concurrent or 1))
     return fit_trials(hardware, _provided(everyone), trials, concurrent)
 
@@ -96,11 +96,11 @@ def taken_on_trust(hardware: Hardware, shapes: Sequence[Shape]) -> list[Shape]:
         "No GPU node is up, and KubeRay does not say whether it can add one. "
         "Pass --device gpu with --workers N, or --device cpu.",
     )
-    least = Budget(hardware.workers or 1, 1, "cpu" if hardware.device == "cpu" else "gpu")
+    least = Workers(hardware.workers or 1, 1, "cpu" if hardware.device == "cpu" else "gpu")
     return [least.each] * (least.workers - least.room(shapes))
 
 
-def fit(hardware: Hardware, shapes: Sequence[Shape], cpus_per_worker: int | None) -> Budget:
+def fit(hardware: Hardware, shapes: Sequence[Shape], cpus_per_worker: int | None) -> Workers:
     """By default a worker for each GPU; without GPUs, one for each node or `cpus_per_worker`."""
     has_gpu = any(shape.get("GPU") for shape in shapes)
     require(has_gpu or hardware.device != "gpu", "No GPU was found. Use --device cpu.")
@@ -108,7 +108,7 @@ def fit(hardware: Hardware, shapes: Sequence[Shape], cpus_per_worker: int | None
     device: Literal["cpu", "gpu"] = "gpu" if on_gpu else "cpu"
 
     def room(threads: int) -> int:
-        return Budget(1, threads, device).room(shapes)
+        return Workers(1, threads, device).room(shapes)
 
     most = room(1)
     require(most, "The cluster has no CPU to run on.")
@@ -119,12 +119,12 @@ def fit(hardware: Hardware, shapes: Sequence[Shape], cpus_per_worker: int | None
         f"--workers {workers} needs a {device.upper()} for each, and there is room for {most}. "
         f"Use --workers {most} or fewer.",
     )
-    return Budget(workers, max(n for n in range(1, widest + 1) if room(n) >= workers), device)
+    return Workers(workers, max(n for n in range(1, widest + 1) if room(n) >= workers), device)
 
 
 def fit_trials(
     hardware: Hardware, shapes: Sequence[Shape], trials: int, concurrent: int | None
-) -> tuple[Budget, int]:
+) -> tuple[Workers, int]:
     """One trial's workers, and how many trials run at once. More trials than GPUs share them."""
     alone = fit(replace(hardware, workers=hardware.workers or 1), shapes, None)
     least, on_gpu = replace(alone, threads=1), alone.device == "gpu"

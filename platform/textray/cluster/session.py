@@ -20,8 +20,8 @@ import ray
 from ray._private import ray_constants
 
 from textray.errors import TextrayError, require
-from textray.places import Place
-from textray.settings import Hardware
+from textray.jobs import Hardware
+from textray.storage.paths import AnyPath
 
 SMALL_TO_PREPARE = 32 * 2**20  # one process is through so many bytes before Ray would have started
 OBJECT_STORE_BYTES = 2**30  # only chunks and one model pass through it
@@ -42,7 +42,7 @@ _EMBEDDED = {
 
 
 def as_needed(
-    hardware: Hardware, inputs: Iterable[Place], small: float
+    hardware: Hardware, inputs: Iterable[AnyPath], small: float
 ) -> AbstractContextManager[None]:
     """No Ray for up to `small` bytes, unless the job names a cluster or a number of workers."""
     sizes = accumulate(path.stat().st_size for path in inputs)

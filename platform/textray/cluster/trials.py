@@ -24,7 +24,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from textray.cluster import orphans, session
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.cluster.waiting import Shortage
 from textray.errors import TextrayError, WriteFailure
 
@@ -52,7 +52,7 @@ class Director(Protocol):
         """Called several times a second."""
 
 
-def run(director: Director, budget: Budget, concurrent: int, wait_minutes: float) -> None:
+def run(director: Director, budget: Workers, concurrent: int, wait_minutes: float) -> None:
     """It returns once no trial runs and the director has no other."""
     searcher = _Searcher(director, concurrent)
     settings = {
@@ -78,7 +78,7 @@ def run(director: Director, budget: Budget, concurrent: int, wait_minutes: float
         raise KeyboardInterrupt
 
 
-def _reservation(budget: Budget) -> dict[str, float]:
+def _reservation(budget: Workers) -> dict[str, float]:
     """A trial with several workers only watches them, and must leave them every CPU."""
     if budget.workers > 1:
         return {f"node:{ray.util.get_node_ip_address()}": 0.001}

@@ -9,22 +9,21 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from textray import places
 from textray.cluster import nodes, waiting
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.corpus import hub
 from textray.corpus.sources import Source
 from textray.errors import TextrayError
-from textray.places import Place
-from textray.settings import Hardware
-from textray.stored import draft_name, write_file
+from textray.jobs import Hardware
+from textray.storage import paths
+from textray.storage.paths import AnyPath, draft_name, write_file
 
 SHARE = "a bucket, or a folder that every node mounts at the same path"
 
 
 @dataclass(frozen=True)
 class Need:
-    path: Place  # a file, or a folder that the job may write to
+    path: AnyPath  # a file, or a folder that the job may write to
     what: str
     fix: str
 
@@ -37,7 +36,7 @@ def of_inputs(sources: Iterable[Source]) -> list[Need]:
     return [Need(file.path, file.name, f"Move it to {SHARE}.") for file in local]
 
 
-def of_out(folder: Place) -> list[Need]:
+def of_out(folder: AnyPath) -> list[Need]:
     return [Need(folder, f"--out {folder}", f"Name {SHARE}.")] * isinstance(folder, Path)
 
 
@@ -50,7 +49,7 @@ def check(needs: Sequence[Need]) -> None:
         for need in needs:
             if not (witness := need.path).is_file():
                 write_file(witness := witness / draft_name(), b"")
-                marks.callback(places.remove, witness)
+                marks.callback(paths.remove, witness)
             witnesses.append((witness, witness.stat().st_size))
         answers = nodes.ask_others(lambda: [_obstacle(*witness) for witness in witnesses])
 
@@ -63,14 +62,14 @@ def check(needs: Sequence[Need]) -> None:
             raise TextrayError("\n".join(unseen[:3]))
 
 
-def check_with_a_worker(needs: Sequence[Need], budget: Budget, hardware: Hardware) -> None:
+def check_with_a_worker(needs: Sequence[Need], budget: Workers, hardware: Hardware) -> None:
     """Only a second node can tell whether a folder is shared, so one is awaited if none is up."""
     if len(nodes.live()) == 1 and any(isinstance(need.path, Path) for need in needs):
         waiting.for_one(budget, hardware)
     check(needs)
 
 
-def _obstacle(path: Place, size: int) -> str | None:
+def _obstacle(path: AnyPath, size: int) -> str | None:
     try:
         return None if path.stat().st_size == size else "it has another file there"
     except FileNotFoundError:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from ray.util import placement_group, remove_placement_group
 
 from textray.cluster import nodes
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.console import say
 from textray.errors import TextrayError
-from textray.settings import Hardware
+from textray.jobs import Hardware
 
 POLL_SECONDS = 5
 
@@ -22,7 +22,7 @@ class NoNodes(TextrayError):
 class Shortage:
     """Counts the time for which the nodes that are up have had no room for some workers."""
 
-    def __init__(self, needed: Budget, minutes: float) -> None:
+    def __init__(self, needed: Workers, minutes: float) -> None:
         self.needed, self.minutes = needed, minutes
         self.since: float | None = None
 
@@ -41,12 +41,12 @@ class Shortage:
         return self.since is not None
 
 
-def for_one(budget: Budget, hardware: Hardware) -> None:
+def for_one(budget: Workers, hardware: Hardware) -> None:
     """Return once the first worker has room. Ray Data or Tune then asks for the rest."""
     _reserve(replace(budget, workers=1), hardware.wait_minutes)
 
 
-def for_all(budget: Budget, hardware: Hardware, useful: int = sys.maxsize) -> Budget:
+def for_all(budget: Workers, hardware: Hardware, useful: int = sys.maxsize) -> Workers:
     """The workers that can start together.
 
     Unless the user chose their number, it is no more than are `useful`, and fewer will do.
@@ -65,7 +65,7 @@ def for_all(budget: Budget, hardware: Hardware, useful: int = sys.maxsize) -> Bu
     return budget
 
 
-def _reserve(gang: Budget, minutes: float) -> None:
+def _reserve(gang: Workers, minutes: float) -> None:
     """A reservation that waits is also what makes an autoscaler start nodes.
 
     It must be the only one. Spares would be withdrawn just as Ray places them, which loses their

@@ -1,11 +1,16 @@
-"""Which columns hold the text and the label: by the user's word, by name, or else by content."""
+"""Which columns hold the text and the label: by the user's word, by name, or else by content.
+
+How a corpus was read. A model keeps it, so that later files are read the same way.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any, Self
 
 from textray.errors import TextrayError, require
+from textray.jobs import TaskKind
 
 TITLES = ("title", "headline", "summary")
 BODIES = (
@@ -92,3 +97,20 @@ def _doubt(candidates: Sequence[str], role: str) -> str:
     if candidates:
         return f"has {' and '.join(map(repr, candidates))}, which could each be the {role}"
     return f"has no column that looks like the {role}"
+
+
+@dataclass(frozen=True)
+class SourceColumns:
+    text_columns: tuple[str, ...] = ()  # none if the format has no header
+    label_column: str | None = None
+    class_names: tuple[str, ...] = ()  # from classes.txt
+    task: TaskKind = "full"
+    documents: bool = False  # whether each text was a file
+    amazon: bool = False  # whether automatic titles were blanked
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        lists: dict[str, Any] = {
+            key: tuple(content[key]) for key in ("text_columns", "class_names")
+        }
+        return cls(**content | lists)

@@ -1,17 +1,53 @@
-"""From DATA arguments to the tables that they name."""
+"""Folders that textray wrote, met while looking for input.
 
+From DATA arguments to the tables that they name.
+"""
+
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from textray import places
 from textray.console import say
-from textray.corpus import formats, hub, results
+from textray.corpus import formats, hub
 from textray.corpus.files import COMPRESSIONS, File
-from textray.corpus.formats.documents import Documents, is_document, walk
-from textray.corpus.formats.lines import Lines
+from textray.corpus.formats.plain import Documents, Lines, is_document, walk
 from textray.corpus.formats.table import Table
 from textray.errors import OnFailure, TextrayError, require, suggest
-from textray.places import Place
+from textray.storage import paths
+from textray.storage.paths import STARTED, AnyPath, has_format_version
+
+SUCCESS, PARTS = "_SUCCESS", r"part-(\d{5,})-(\d{6,})\.parquet"
+MANIFEST, SHARDS = "manifest.json", r"(train|validation|test)-\d{5}\.parquet"
+
+
+def passed_over(files: list[File], is_data: Callable[[File], bool]) -> list[File]:
+    """Results that lie among the data are no part of it. Named alone, they must be whole."""
+    ours = {folder for folder in _suspects(files) if _is_whole(folder) or _is_begun(folder)}
+    others = [file for file in files if file.path.parent not in ours]
+    if not any(map(is_data, others)):
+        for folder in ours:
+            require(
+                _is_whole(folder),
+                f"{folder} is half written: its job is running, or did not finish. "
+                "Run that job's command again.",
+            )
+        return files
+    for folder in sorted(ours, key=str):
+        say(f"Passing over textray's own results in {folder}.")
+    return others
+
+
+def _suspects(files: Iterable[File]) -> set[AnyPath]:
+    return {file.path.parent for file in files if re.fullmatch(f"{PARTS}|{SHARDS}", file.path.name)}
+
+
+def _is_whole(folder: AnyPath) -> bool:
+    return has_format_version(folder / SUCCESS) or has_format_version(folder / MANIFEST)
+
+
+def _is_begun(folder: AnyPath) -> bool:
+    return (folder / STARTED).exists()
+
 
 UNREAD_DATA = (".zip", ".xls", ".ods")
 NOTES = ("readme", "license", "licence", "classes")  # never data, unless named
@@ -29,7 +65,7 @@ class Search:
     text_names: Collection[str]  # by which a header is known
     splits: Sequence[str]  # of a public corpus
     documents: bool  # whether a folder's own text files are each one text
-    outside: Place | None  # a folder that is never input
+    outside: AnyPath | None  # a folder that is never input
     on_failure: OnFailure
     skip: Skip | None
 
@@ -42,7 +78,7 @@ class Search:
         return list(found.values())
 
     def _named(self, argument: str) -> Sequence[Table]:
-        path = places.locate(argument, listed_once=True)
+        path = paths.locate(argument, listed_once=True)
         if self._is_outside(path):  # as a shell's `dumps/*` names it, once it is there
             return []
         if path.is_dir():
@@ -57,9 +93,9 @@ class Search:
         if argument in hub.CORPORA:
             return hub.fetch(argument, self.splits)
 
-        files = self._files(places.matches(path))
+        files = self._files(paths.matches(path))
         if not any(map(_may_be_data, files)):
-            beside = sorted(places.names_in(path.parent))
+            beside = sorted(paths.names_in(path.parent))
             beside = [name for name in beside if _may_be_data(self._file(path.parent / name))][:10]
             hint = suggest(path.name, beside + [n for n in hub.CORPORA if n[:2] == argument[:2]])
             raise TextrayError(f"No such file: {argument}. {hint}".strip())
@@ -95,9 +131,9 @@ class Search:
                 self.on_failure(failure)
         return tables
 
-    def _files(self, paths: Iterable[Place]) -> list[File]:
+    def _files(self, paths: Iterable[AnyPath]) -> list[File]:
         files = [file for path in paths for file in self._walk(self._file(path))]
-        return results.passed_over(files, _may_be_data)
+        return passed_over(files, _may_be_data)
 
     def _walk(self, top: File) -> Iterator[File]:
         for file in walk(top):
@@ -110,10 +146,10 @@ class Search:
             )
             yield file
 
-    def _is_outside(self, path: Place) -> bool:
-        return self.outside is not None and places.is_within(path, self.outside)
+    def _is_outside(self, path: AnyPath) -> bool:
+        return self.outside is not None and paths.is_within(path, self.outside)
 
-    def _file(self, path: Place) -> File:
+    def _file(self, path: AnyPath) -> File:
         return File(str(path), path.absolute(), self.encoding)
 
 

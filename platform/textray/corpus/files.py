@@ -1,10 +1,14 @@
-"""One input file, unpacked and decoded as it is read."""
+"""One input file, unpacked and decoded as it is read.
+
+What the input files were when a job began, so that a later run can tell whether they changed.
+"""
 
 import codecs
+import hashlib
 import io
 import lzma
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +17,8 @@ from typing import Any, Self, TextIO
 import pyarrow as pa
 
 from textray.errors import TextrayError
-from textray.places import Place
+from textray.storage import paths
+from textray.storage.paths import AnyPath
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
 MAX_RECORD = 16 * 2**20  # characters
@@ -25,7 +30,7 @@ LINE_END = re.compile("\n")
 @dataclass(frozen=True)
 class File:
     name: str  # as the user wrote it, for messages and the `source` column
-    path: Place  # absolute, for workers in other directories
+    path: AnyPath  # absolute, for workers in other directories
     encoding: str | None = None  # UTF-8 unless the user or the format says otherwise
 
     @property
@@ -115,3 +120,62 @@ def _codec(encoding: str | None) -> str:
     except LookupError:
         raise TextrayError(f"--encoding {encoding} is unknown. Try cp1252 or utf-16.") from None
     return "utf-8-sig" if codec == "utf-8" else codec
+
+
+@dataclass(frozen=True)
+class FileFingerprint:
+    name: str
+    location: str
+    bytes: int
+    modified: str  # while this is the same, the content need not be read again
+    digest: str
+
+    @classmethod
+    def of(cls, file: File) -> Self:
+        size, modified = _look(file)
+        return cls(file.name, file.location, size, modified, _digest(file))
+
+    def fits(self, file: File) -> bool:
+        """A file that was only touched, or copied anew, still does."""
+        size, modified = _look(file)
+        return size == self.bytes and (modified == self.modified or _digest(file) == self.digest)
+
+    def difference(self) -> str | None:
+        """How the file at its location differs now, as a clause."""
+        file = File(self.name, paths.locate(self.location))
+        return Inventory([file] if file.path.is_file() else []).difference([self])
+
+
+class Inventory:
+    """The files that are there now. One is known by its location or, if it moved, by its name."""
+
+    def __init__(self, files: Iterable[File]) -> None:
+        self.by_location = {file.location: file for file in files}
+        self.by_name = {file.name: file for file in self.by_location.values()}
+
+    def find(self, stamp: FileFingerprint) -> File | None:
+        return self.by_location.get(stamp.location) or self.by_name.get(stamp.name)
+
+    def difference(self, stamps: Iterable[FileFingerprint]) -> str | None:
+        """The first, as a clause."""
+        for stamp in stamps:
+            if not (file := self.find(stamp)):
+                return f"{stamp.name} is no longer among the inputs"
+            if not stamp.fits(file):
+                return f"{stamp.name} has changed"
+        return None
+
+
+def _look(file: File) -> tuple[int, str]:
+    if isinstance(file.path, Path):
+        status = file.path.stat()  # `cp -p` keeps the first of these times, but not the second
+        return status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}"
+    entry = file.path.fs.info(file.path.path)
+    return entry["size"], str(entry[paths.SERVICES[file.path.protocol].checksum])
+
+
+def _digest(file: File) -> str:
+    if not isinstance(file.path, Path):
+        return _look(file)[1]
+    with file.path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

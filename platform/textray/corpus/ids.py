@@ -8,21 +8,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textray.corpus.examples import Examples
 from textray.corpus.prepared import read_shard
-from textray.places import Place
-from textray.stored import atomically
+from textray.storage.paths import AnyPath, atomically
 from textray.text.encoder import Encoder
 from textray.text.normalise import slices
-from textray.text.ragged import Ragged
+from textray.text.ragged import Examples, Ragged
 from textray.text.thesaurus import Thesaurus
 
 
 @dataclass(frozen=True)
 class IdShard:
-    path: Place
+    path: AnyPath
     class_rows: np.ndarray
-    texts: Place | None = None  # the text shard that has the same rows
+    texts: AnyPath | None = None  # the text shard that has the same rows
     length: int | None = None  # for a model that reads fewer ids than are stored
 
     @property
@@ -30,7 +28,7 @@ class IdShard:
         return int(self.class_rows.sum())
 
     @classmethod
-    def write(cls, path: Place, examples: Examples, classes: int) -> Self:
+    def write(cls, path: AnyPath, examples: Examples, classes: int) -> Self:
         batch = pa.record_batch({"ids": examples.ids.to_arrow(), "label": examples.labels})
         with (
             atomically(path, durable=False) as stream,
@@ -49,7 +47,9 @@ class IdShard:
         return read_shard(self.texts)["fields"]
 
 
-def quantize(shard: Place, encoder: Encoder, classes: Sequence[str], folder: Place) -> IdShard:
+def encode_shard(
+    shard: AnyPath, encoder: Encoder, classes: Sequence[str], folder: AnyPath
+) -> IdShard:
     records = read_shard(shard)
     ids = Ragged.concatenate([encoder(texts) for texts in slices(records["fields"])])
     labels = pc.index_in(records["label"], pa.array(classes)).to_numpy()

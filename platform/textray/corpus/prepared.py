@@ -10,18 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from textray import places
-from textray.corpus import hashes, seen
+from textray.corpus import hashes
+from textray.corpus.columns import SourceColumns
+from textray.corpus.discovery import MANIFEST, SHARDS
 from textray.corpus.files import File
 from textray.corpus.formats.parquet import Parquet
-from textray.corpus.origin import Origin
+from textray.corpus.hashes import TrainingHashes
 from textray.corpus.partition import shard_name
-from textray.corpus.results import MANIFEST, SHARDS
-from textray.corpus.seen import Seen
 from textray.corpus.sources import Source
 from textray.errors import require
-from textray.places import Place
-from textray.stored import atomically, read_document, write_document
+from textray.storage import paths
+from textray.storage.paths import AnyPath, atomically, read_document, write_document
 from textray.text import normalise
 from textray.text.normalise import slices
 
@@ -42,7 +41,7 @@ class Manifest:
     splits: dict[str, int]
     shards: dict[str, list[str]]
     sources: list[str]
-    origin: Origin
+    origin: SourceColumns
     fingerprint: str
     unsampled: int = 0  # rows that a balanced sample left over
     star_titles: int = 0
@@ -63,15 +62,15 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Prepared:
-    folder: Place
+    folder: AnyPath
     manifest: Manifest
 
     @classmethod
-    def open(cls, folder: Place) -> Self:
+    def open(cls, folder: AnyPath) -> Self:
         content = read_document(folder / MANIFEST, FORMAT_VERSION)
-        origin = Origin.from_json(content.pop("origin"))
+        origin = SourceColumns.from_json(content.pop("origin"))
         missing = {name for names in content["shards"].values() for name in names}
-        missing -= places.names_in(folder)
+        missing -= paths.names_in(folder)
         require(
             not missing, f"{folder} lacks {min(missing, default='')}. Prepare or copy it again."
         )
@@ -80,7 +79,7 @@ class Prepared:
     @classmethod
     def named_by(cls, data: Sequence[str]) -> Self | None:
         """The prepared corpus that the DATA arguments name, if they name one."""
-        folders = list(filter(_is_prepared, map(places.locate, data)))
+        folders = list(filter(_is_prepared, map(paths.locate, data)))
         if not folders:
             return None
         require(len(data) == 1, f"{folders[0]} is a prepared corpus, and must be the only DATA.")
@@ -89,7 +88,7 @@ class Prepared:
     def save(self) -> None:
         write_document(self.folder / MANIFEST, FORMAT_VERSION, asdict(self.manifest))
 
-    def shards(self, split: str) -> list[Place]:
+    def shards(self, split: str) -> list[AnyPath]:
         return [self.folder / name for name in self.manifest.shards.get(split, [])]
 
     def sources(self, split: str) -> list[Source]:
@@ -118,21 +117,21 @@ class Prepared:
                 most -= ends[-1]
         return batches
 
-    def seen(self) -> Seen:
+    def seen(self) -> TrainingHashes:
         places = np.empty(0, np.uint64)
         for path in self.shards("train"):  # which are in order of place
             places = np.union1d(places, hashes.of(read_shard(path)["fields"])[:, 0])
-            if len(places) > seen.MOST:
+            if len(places) > hashes.MOST_HASHES:
                 break
-        return Seen.of(places)
+        return TrainingHashes.of(places)
 
-    def part(self, rows: int, folder: Place) -> Self:
+    def part(self, rows: int, folder: AnyPath) -> Self:
         """So many training rows, and no more for validation, as a corpus with no test split."""
         if rows >= self.manifest.splits["train"]:
             return self
         return self._made_of(self._first("train", rows), self._first("validation", rows), folder)
 
-    def fold(self, number: int, folder: Place) -> Self:
+    def fold(self, number: int, folder: AnyPath) -> Self:
         """A corpus of the training rows alone, which validates on one of their fifths."""
         rows = pa.concat_tables(self._first("train", self.manifest.splits["train"]))
         start, end = (len(rows) * edge // FOLDS for edge in (number, number + 1))
@@ -146,7 +145,7 @@ class Prepared:
                 rows -= len(kept)
 
     def _made_of(
-        self, train: Iterable[pa.Table], validation: Iterable[pa.Table], folder: Place
+        self, train: Iterable[pa.Table], validation: Iterable[pa.Table], folder: AnyPath
     ) -> Self:
         splits, shards = defaultdict[str, int](int), defaultdict[str, list[str]](list)
         for split, tables in ("train", train), ("validation", validation):
@@ -158,12 +157,12 @@ class Prepared:
         return type(self)(folder, replace(self.manifest, splits=dict(splits), shards=dict(shards)))
 
 
-def _is_prepared(folder: Place) -> bool:
+def _is_prepared(folder: AnyPath) -> bool:
     return (folder / MANIFEST).is_file() and any(
-        re.fullmatch(SHARDS, name) for name in places.names_in(folder)
+        re.fullmatch(SHARDS, name) for name in paths.names_in(folder)
     )
 
 
-def read_shard(path: Place) -> pa.RecordBatch:
+def read_shard(path: AnyPath) -> pa.RecordBatch:
     with pq.ParquetFile(pa.BufferReader(path.read_bytes())) as shard:
         return pa.concat_batches(shard.read(["fields", "label"]).to_batches())

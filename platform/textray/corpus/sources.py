@@ -9,16 +9,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from textray.corpus import amazon, labels
-from textray.corpus.columns import BODIES, TITLES, Columns, fold
+from textray.corpus.columns import BODIES, TITLES, Columns, SourceColumns, fold
 from textray.corpus.discovery import Search, Skip, Skipped
 from textray.corpus.files import COMPRESSIONS, File
-from textray.corpus.formats.documents import Documents
-from textray.corpus.formats.lines import Lines
+from textray.corpus.formats.plain import Documents, Lines
 from textray.corpus.formats.table import Table
-from textray.corpus.origin import Origin
 from textray.errors import OnFailure, TextrayError, fail, require
-from textray.places import Place
-from textray.settings import Reading, TaskKind
+from textray.jobs import Reading, TaskKind
+from textray.storage.paths import AnyPath
 
 
 @dataclass(frozen=True)
@@ -38,11 +36,11 @@ class Source:
         return self.table.file.name
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> SourceColumns:
         if self.table.headerless:
             documents = isinstance(self.table, Documents)
-            return Origin((), None, self.class_names, self.task, documents)
-        return Origin(self.text, self.label, task=self.task, amazon=self.amazon)
+            return SourceColumns((), None, self.class_names, self.task, documents)
+        return SourceColumns(self.text, self.label, task=self.task, amazon=self.amazon)
 
     def only(self, files: Sequence[File]) -> "Source":
         return replace(self, table=self.table.only(files))
@@ -51,9 +49,9 @@ class Source:
 def plan(
     data: Sequence[str],
     reading: Reading,
-    like: Origin | None = None,
+    like: SourceColumns | None = None,
     labelled: bool | None = True,
-    outside: Place | None = None,
+    outside: AnyPath | None = None,
     on_failure: OnFailure = fail,
     skip: Skip | None = None,
 ) -> list[Source]:
@@ -61,7 +59,7 @@ def plan(
 
     `like` is given for data to test or to score. With `labelled=None`, a label is optional.
     """
-    splits, like = ["test"] if like else ["train", "test"], like or Origin()
+    splits, like = ["test"] if like else ["train", "test"], like or SourceColumns()
     text_names = {fold(name) for name in (*reading.text, *like.text_columns, *BODIES, *TITLES)}
     failures: list[TextrayError] = []
     search = Search(
@@ -85,7 +83,7 @@ def plan(
 
 
 def plan_among(
-    locations: Set[str], data: Sequence[str], reading: Reading, like: Origin | None = None
+    locations: Set[str], data: Sequence[str], reading: Reading, like: SourceColumns | None = None
 ) -> list[Source]:
     """As `plan` was when only these files were there."""
     found = plan(data, reading, like, skip=lambda file: file.location not in locations)
@@ -159,7 +157,7 @@ def _check_fit(types: Mapping[str, pa.DataType], settled: pa.Field) -> None:
         )
 
 
-def _choose(table: Table, reading: Reading, like: Origin, labelled: bool | None) -> Source:
+def _choose(table: Table, reading: Reading, like: SourceColumns, labelled: bool | None) -> Source:
     columns = _columns(table)
     own = table.names if table.headerless else amazon.columns(table.names)  # label, then texts
     label = None
@@ -216,5 +214,5 @@ def _columns(table: Table) -> Columns:
     return Columns(table.file.name, table.names, sample)
 
 
-def paths_of(sources: Iterable[Source]) -> Iterator[Place]:
+def paths_of(sources: Iterable[Source]) -> Iterator[AnyPath]:
     return (file.path for source in sources for file in source.table.files())

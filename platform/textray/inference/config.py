@@ -7,25 +7,25 @@ from typing import Any, Self, get_args
 import numpy as np
 import safetensors.numpy
 
-from textray.corpus.origin import Origin
-from textray.corpus.seen import Seen
+from textray.corpus.columns import SourceColumns
+from textray.corpus.hashes import TrainingHashes
 from textray.errors import require
-from textray.inference.profile import Baseline, Profiler
-from textray.places import Place
-from textray.settings import Precision
-from textray.stored import document, parse_document, under, write_file
-from textray.text.alphabets import Alphabet
-from textray.text.characters import Characters
+from textray.inference.drift import Baseline, Profiler
+from textray.jobs import Precision
+from textray.storage.paths import AnyPath, document, parse_document, under, write_file
+from textray.text.characters import Alphabet, Characters
 from textray.text.encoder import Encoder
-from textray.text.pieces import Pieces
-from textray.text.spelling import Spelling
+from textray.text.token_bytes import TokenBytes
+from textray.text.transformer_tokenizer import TransformerTokenizer
 from textray.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 5
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 SEEN = "seen.safetensors"
-ENCODERS = {encoder.kind: encoder for encoder in (Characters, Vocabulary, Spelling, Pieces)}
+ENCODERS = {
+    encoder.kind: encoder for encoder in (Characters, Vocabulary, TokenBytes, TransformerTokenizer)
+}
 
 Ranges = dict[str, list[float]]  # by layer: its lowest input, its highest, and its highest output
 
@@ -36,11 +36,14 @@ class ModelConfig:
     shape: dict[str, Any]
     encoder: Encoder
     labels: list[str]
-    origin: Origin
+    origin: SourceColumns
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        encoder, origin = read_encoder(content["encoder"]), Origin.from_json(content["origin"])
+        encoder, origin = (
+            read_encoder(content["encoder"]),
+            SourceColumns.from_json(content["origin"]),
+        )
         return cls(**{**content, "encoder": encoder, "origin": origin})
 
 
@@ -74,7 +77,7 @@ class StoredModel:
     temperature: float = 1.0
     partners: tuple["StoredModel", ...] = ()
     baseline: Baseline | None = None
-    seen: Seen | None = None
+    seen: TrainingHashes | None = None
 
     @property
     def members(self) -> list["StoredModel"]:
@@ -89,7 +92,7 @@ class StoredModel:
         return "+".join(self.families)
 
     @classmethod
-    def read(cls, folder: Place) -> "StoredModel":
+    def read(cls, folder: AnyPath) -> "StoredModel":
         text, weights = (folder / CONFIG).read_bytes(), (folder / WEIGHTS).read_bytes()
         content = parse_document(text, folder / CONFIG, FORMAT_VERSION)
         int8, baseline = content.pop("int8", None), content.pop("baseline", None)
@@ -104,7 +107,7 @@ class StoredModel:
             seen=_read_seen(folder / SEEN) if (folder / SEEN).is_file() else None,
         )
 
-    def write(self, folder: Place) -> None:
+    def write(self, folder: AnyPath) -> None:
         for name, content in self.files().items():
             write_file(folder / name, content)
 
@@ -145,7 +148,7 @@ def read_encoder(content: dict[str, Any]) -> Encoder:
     return ENCODERS[content.get("kind", Characters.kind)](**content)
 
 
-def is_model(folder: Place) -> bool:
+def is_model(folder: AnyPath) -> bool:
     return (folder / CONFIG).is_file() and (folder / WEIGHTS).is_file()
 
 
@@ -169,6 +172,6 @@ def _apart(weights: bytes, members: int) -> list[bytes]:
     return [safetensors.numpy.save(under(f"{i}/", tensors)) for i in range(members)]
 
 
-def _read_seen(path: Place) -> Seen:
+def _read_seen(path: AnyPath) -> TrainingHashes:
     arrays = safetensors.numpy.load(path.read_bytes())
-    return Seen(arrays["places"], arrays["ceiling"].item())
+    return TrainingHashes(arrays["places"], arrays["ceiling"].item())

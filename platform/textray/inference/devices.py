@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from textray.errors import require
-from textray.settings import Device
+from textray.jobs import Device
 
 T = TypeVar("T")
 

@@ -12,13 +12,12 @@ from textray import models
 from textray.errors import TextrayError, require
 from textray.inference import devices
 from textray.inference.config import Ranges
-from textray.inference.int8 import Int8, RangeRecorder
-from textray.inference.prepacked import Prepacked
-from textray.inference.speedup import Speedup
+from textray.inference.gpu import Speedup
+from textray.inference.onednn import Int8, Prepacked, RangeRecorder
+from textray.jobs import Precision
 from textray.models.base import Network
-from textray.models.packed.kernels import HAS_ONEDNN, Kernels
+from textray.models.packed.frames import HAS_ONEDNN, Kernels
 from textray.models.packed.network import PackedNetwork
-from textray.settings import Precision
 from textray.text.ragged import Ragged
 
 # Ids in a batch: on a CPU, few enough for the activations to stay in cache.
@@ -112,4 +111,6 @@ def _kernels(
         return Kernels()
     if precision == "bf16":
         return Prepacked(torch.bfloat16) if devices.has_bf16(device) else Kernels()
-    return Kernels() if network.brittle else Prepacked(torch.float32)  # which folds batch norm in
+    return (
+        Kernels() if network.rounding_sensitive else Prepacked(torch.float32)
+    )  # which folds batch norm in

@@ -14,7 +14,7 @@ from textray.models.base import Network
 
 def build(config: ModelConfig) -> Network:
     family = models.family(config.family)
-    return family.plain(family.shape(**config.shape), config.encoder, len(config.labels))
+    return family.plain(family.settings_type(**config.shape), config.encoder, len(config.labels))
 
 
 def count_parameters(config: ModelConfig) -> int:

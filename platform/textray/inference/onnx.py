@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from textray.corpus import amazon
-from textray.corpus.origin import Origin
+from textray.corpus.columns import SourceColumns
 from textray.errors import require, require_extra
 from textray.inference import network
 from textray.inference.config import CONFIG, StoredModel
 from textray.models.base import CharacterNetwork
-from textray.stored import document
+from textray.storage.paths import document
 from textray.text.characters import Characters
 
 FORMAT_VERSION = 1
@@ -65,7 +65,7 @@ def _graph(model: StoredModel) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def _encoding(encoder: Characters, origin: Origin) -> dict[str, Any]:
+def _encoding(encoder: Characters, origin: SourceColumns) -> dict[str, Any]:
     titles = [
         i for i, name in enumerate(origin.text_columns) if origin.amazon and amazon.is_title(name)
     ]

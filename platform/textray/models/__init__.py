@@ -1,12 +1,9 @@
-"""The table of model families."""
+"""The table of model families. A new family is one file beside this one, and one row here."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
-from typing import Any
-
-from torch import nn
+from collections.abc import Iterable
 
 from textray.errors import require, suggest
+from textray.jobs import Device
 from textray.models import (
     bayes,
     bow,
@@ -22,76 +19,95 @@ from textray.models import (
     tfidf,
     vdcnn,
 )
-from textray.models.base import Network
+from textray.models.families import (
+    CharacterFamily,
+    Family,
+    PackedFamily,
+    RaceEntry,
+    SentenceFamily,
+    WordFamily,
+)
 from textray.models.packed.charcnn import PackedCharCNN
-from textray.models.packed.kernels import Kernels
+from textray.models.packed.frames import Kernels
 from textray.models.packed.vdcnn import PackedVDCNN
-from textray.settings import Device
 from textray.text.characters import Characters
 from textray.text.encoder import Encoder
-from textray.text.spelling import Spelling
+from textray.text.token_bytes import TokenBytes
 from textray.text.vocabulary import Vocabulary
 
-TERMS, WORDS, DOCUMENTS = Vocabulary(), Vocabulary(length=1024), Vocabulary(length=4096)
+TERMS = Vocabulary()
+WORDS = Vocabulary(length=1024)
+DOCUMENTS = Vocabulary(length=4096)
 
-
-@dataclass(frozen=True)
-class Family:
-    shape: type  # the record of its own settings
-    plain: Callable[[Any, Any, int], Network]  # from a shape, an encoder and the classes
-    space: dict[str, list[Any]]  # what `tune` searches unasked
-    encoder: Encoder  # before it is fitted to a corpus; of a character network, the paper's
-    lengths: range | None = None  # from which to fit one, for a network of fixed length
-    fast: Callable[[Any, Kernels], nn.Module] = lambda network, _: network  # to take ragged ids
-    is_linear: bool = False  # then its work is hashing and counting, which a GPU does not speed up
-
-    @property
-    def is_packed(self) -> bool:
-        """Only the two networks of fixed length are. They alone have int8 and a paper's recipe."""
-        return self.lengths is not None
-
-    @property
-    def settings(self) -> set[str]:
-        """Those that not every family has."""
-        own = {field.name for field in fields(self.shape)}
-        return own | {"encoder"} if isinstance(self.encoder, Characters) else own
-
-
-FAMILIES = {
-    "vdcnn": Family(
-        vdcnn.Shape, vdcnn.VDCNN, vdcnn.SPACE, vdcnn.ENCODER, vdcnn.LENGTHS, PackedVDCNN
+FAMILIES: dict[str, Family] = {
+    "vdcnn": PackedFamily(
+        vdcnn.Settings,
+        vdcnn.VDCNN,
+        vdcnn.SPACE,
+        vdcnn.ENCODER,
+        lengths=vdcnn.LENGTHS,
+        fast=PackedVDCNN,
+        race=RaceEntry(400, 4, {"width": 0.25}),
+        race_on_gpu=RaceEntry(1500, 28),
     ),
-    "charcnn": Family(
-        charcnn.Shape,
+    "charcnn": PackedFamily(
+        charcnn.Settings,
         charcnn.CharCNN,
         charcnn.SPACE,
         charcnn.ENCODER,
-        charcnn.LENGTHS,
-        PackedCharCNN,
+        lengths=charcnn.LENGTHS,
+        fast=PackedCharCNN,
     ),
-    "crnn": Family(crnn.Shape, crnn.CRNN, crnn.SPACE, crnn.ENCODER),
-    "ngram": Family(ngram.Shape, ngram.NGram, ngram.SPACE, Spelling(), is_linear=True),
-    "bayes": Family(bayes.Shape, bayes.Bayes, bayes.SPACE, Spelling(), is_linear=True),
-    "bow": Family(bow.Shape, bow.BagOfWords, bow.SPACE, TERMS, is_linear=True),
-    "tfidf": Family(tfidf.Shape, tfidf.TfIdf, tfidf.SPACE, TERMS, is_linear=True),
-    "centroids": Family(
-        centroids.Shape, centroids.Centroids, centroids.SPACE, TERMS, is_linear=True
+    "crnn": CharacterFamily(
+        crnn.Settings, crnn.CRNN, crnn.SPACE, crnn.ENCODER, race=RaceEntry(500, 12)
     ),
-    "kimcnn": Family(kimcnn.Shape, kimcnn.KimCNN, kimcnn.SPACE, WORDS),
-    "dcnn": Family(dcnn.Shape, dcnn.DCNN, dcnn.SPACE, WORDS),
-    "lstm": Family(lstm.Shape, lstm.LSTM, lstm.SPACE, WORDS),
-    "han": Family(han.Shape, han.HAN, han.SPACE, DOCUMENTS),
-    "doccnn": Family(doccnn.Shape, doccnn.DocCNN, doccnn.SPACE, DOCUMENTS),
+    "ngram": Family(
+        ngram.Settings,
+        ngram.NGram,
+        ngram.SPACE,
+        TokenBytes(),
+        prefers_gpu=False,
+        race=RaceEntry(100, 0.22),
+    ),
+    "bayes": Family(
+        bayes.Settings,
+        bayes.Bayes,
+        bayes.SPACE,
+        TokenBytes(),
+        prefers_gpu=False,
+        race=RaceEntry(30, 0.05),
+    ),
+    "bow": WordFamily(bow.Settings, bow.BagOfWords, bow.SPACE, TERMS, prefers_gpu=False),
+    "tfidf": WordFamily(tfidf.Settings, tfidf.TfIdf, tfidf.SPACE, TERMS, prefers_gpu=False),
+    "centroids": WordFamily(
+        centroids.Settings, centroids.Centroids, centroids.SPACE, TERMS, prefers_gpu=False
+    ),
+    "kimcnn": WordFamily(
+        kimcnn.Settings,
+        kimcnn.KimCNN,
+        kimcnn.SPACE,
+        WORDS,
+        race=RaceEntry(
+            120, 2.7, {"dimensions": 96, "channels": "nonstatic", "min_kernel": 1, "max_kernel": 3}
+        ),
+    ),
+    "dcnn": WordFamily(dcnn.Settings, dcnn.DCNN, dcnn.SPACE, WORDS),
+    "lstm": WordFamily(lstm.Settings, lstm.LSTM, lstm.SPACE, WORDS),
+    "han": WordFamily(
+        han.Settings, han.HAN, han.SPACE, DOCUMENTS, race=RaceEntry(500, 4, {"dimensions": 96})
+    ),
+    "doccnn": SentenceFamily(doccnn.Settings, doccnn.DocCNN, doccnn.SPACE, DOCUMENTS),
 }
 
 
 def family(name: str) -> Family:
+    """Look a family up by name, or tell the user which names there are."""
     require(name in FAMILIES, f"There is no model family {name!r}. {suggest(name, FAMILIES)}")
     return FAMILIES[name]
 
 
 def device_for(names: Iterable[str], asked: Device) -> Device:
-    """The device for a job of these families. Unless the user chose, linear ones take CPUs."""
-    if asked == "auto" and all(family(name).is_linear for name in names):
+    """Return the device for these families: the user's choice, or CPUs if none prefers a GPU."""
+    if asked == "auto" and not any(family(name).prefers_gpu for name in names):
         return "cpu"
     return asked

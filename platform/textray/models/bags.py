@@ -1,27 +1,31 @@
-"""Bags of features, and what the linear models on them share."""
+"""Bags of features, and what the linear models on them share.
 
+Nearest neighbours as a layer: remembered rows vote, and training learns how far to trust it.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from textray.models import base
-from textray.models.base import Pace, within
-from textray.models.tables import Table
+from textray.models.base import TrainingDefaults, within
+from textray.models.layers import WeightTable, check_size
 from textray.text.ragged import Ragged
 
 Head = Literal["logistic", "svm"]
 
-PACE = Pace(
+TRAINING_DEFAULTS = TrainingDefaults(
     lr=2, effort=900, most_epochs=5, weight_decay=0, label_smoothing=0.05, noise=0, most_batch=256
 )
 
 
 @dataclass(frozen=True)
-class Hashing(base.Shape):
+class Hashing(base.ModelSettings):
     buckets: int | None = within(16, 2**26, None)
 
     def suited_to(self, rows: int, classes: int) -> Self:
@@ -73,7 +77,7 @@ class Bags:
             self.features, matrix, self.offsets[:-1], mode="sum", per_sample_weights=self.values
         )
 
-    def look_up(self, table: Table) -> Tensor:
+    def look_up(self, table: WeightTable) -> Tensor:
         """`times`, with a gradient that is as sparse as the table wants it."""
         return (
             _SparseProduct.apply(self, table.weight) if table.sparse else self.times(table.weight)
@@ -118,8 +122,8 @@ class _SparseProduct(torch.autograd.Function):
 class Linear(base.Network):
     def __init__(self, features: int, classes: int, head: Head) -> None:
         super().__init__()
-        self.hinged = head == "svm"
-        self.weights, self.bias = Table(features, classes), Table(1, classes, rate=0.1)
+        self.hinge_loss = head == "svm"
+        self.weights, self.bias = WeightTable(features, classes), WeightTable(1, classes, rate=0.1)
 
     def decide(self, bags: Bags) -> Tensor:
         """Each bag counts at length 1, so that one rate suits short texts and long."""
@@ -128,3 +132,40 @@ class Linear(base.Network):
 
 def idf(having: Tensor, rows: int) -> Tensor:
     return 1 + torch.log((rows + 1) / (having.clamp(max=rows) + 1))
+
+
+ITSELF = 1 - 1e-5  # a cosine
+
+
+class Neighbours(nn.Module):
+    def __init__(self, memory: int, features: int, classes: int, k: int) -> None:
+        super().__init__()
+        check_size(memory, features)
+        self.k = min(k, memory - 1)
+        self.points = base.frozen(torch.zeros(memory, features))
+        self.labels = base.frozen(torch.zeros(memory, classes))  # one-hot
+        self.trust = nn.Parameter(torch.ones(1))
+        self.bias = nn.Parameter(torch.zeros(classes))
+
+    def remember(self, batches: Iterable[tuple[Tensor, np.ndarray]]) -> None:
+        """As many of the first points and labels as there is room for."""
+        at = 0
+        for points, labels in batches:
+            rows = min(len(points), len(self.points) - at)
+            self.points.data[at : at + rows] = points[:rows]
+            self.labels.data[at : at + rows] = F.one_hot(
+                torch.tensor(labels[:rows]).long(), len(self.bias)
+            )
+            if (at := at + rows) == len(self.points):
+                break
+
+    def forward(self, points: Tensor) -> Tensor:  # [rows, features], of length 1
+        """A vote counts by its lead over the first row left out, so no tie moves the result."""
+        cosines = points @ self.points.T
+        if self.training:
+            cosines = cosines.masked_fill(cosines > ITSELF, -1)
+        nearness, nearest = cosines.topk(self.k + 1)
+        leads = nearness[:, :-1] - nearness[:, -1:]
+        votes = (leads[..., None] * self.labels[nearest[:, :-1]]).sum(dim=1)
+        shares = votes / (leads.sum(dim=1, keepdim=True) + 0.01)
+        return self.trust * (shares + 1 / (self.k + 1)).log() + self.bias

@@ -7,14 +7,14 @@ from typing import Any, Literal, Self
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from textray.corpus.examples import Examples
 from textray.errors import require
+from textray.text.ragged import Examples
 
 MARGIN = 3  # of the hinge, in logits: a text that lies on it gets 95% against one rival
 
 
 @dataclass(frozen=True)
-class Pace:
+class TrainingDefaults:
     """A family's part of the default recipe."""
 
     lr: float = 1e-3
@@ -32,7 +32,7 @@ class Pace:
 
 
 @dataclass(frozen=True)
-class Lexicon:
+class VocabularySpec:
     """What a word model needs made before it trains: a vocabulary, and perhaps vectors."""
 
     size: int
@@ -50,7 +50,7 @@ def within(low: float, high: float, default: float | None) -> Any:
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelSettings:
     def __post_init__(self) -> None:
         for setting in filter(lambda setting: setting.metadata, fields(self)):
             value, (low, high) = getattr(self, setting.name), setting.metadata["range"]
@@ -60,11 +60,11 @@ class Shape:
             )
 
     @property
-    def pace(self) -> Pace:
-        return Pace()
+    def training_defaults(self) -> TrainingDefaults:
+        return TrainingDefaults()
 
     @property
-    def lexicon(self) -> Lexicon | None:
+    def vocabulary_spec(self) -> VocabularySpec | None:
         return None
 
     def suited_to(self, rows: int, classes: int) -> Self:
@@ -75,27 +75,27 @@ class Shape:
 class Network(nn.Module):
     """Ids in and logits out. Before its first step, it is given the next three calls."""
 
-    hinged = False  # whether it learns as an SVM does
-    brittle = False  # whether other rounding changes what it picks, and so its answers
+    hinge_loss = False  # whether it learns as an SVM does
+    rounding_sensitive = False  # whether other rounding changes what it picks, and so its answers
     least_batch = 0  # the ids to score at once, if the device's usual batch is too small
 
     def initialise(self, paper: bool) -> None:
         """Draw the weights, where torch's own way does not suit."""
 
     def adopt(self, pretrained: dict[str, Tensor]) -> None:
-        """Take the vectors that the shape's lexicon asked for."""
+        """Take the vectors that the shape's vocabulary_spec asked for."""
         raise NotImplementedError
 
     def observe(self, corpus: Iterable[Examples]) -> None:
         """Gather statistics of the training rows."""
 
     def losses(self, logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
-        if not self.hinged:
+        if not self.hinge_loss:
             return F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
         hinges = F.multi_margin_loss(logits, labels, margin=MARGIN, reduction="none")
         return hinges * logits.shape[1] / MARGIN  # torch takes the mean over the classes
 
-    def delicate(self) -> Iterable[Tensor]:
+    def pretrained_parameters(self) -> Iterable[Tensor]:
         """Pretrained weights that a step of the usual size would wreck."""
         return ()
 

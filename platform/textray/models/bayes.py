@@ -12,37 +12,36 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from textray.corpus.examples import Examples
 from textray.models import bags, base
 from textray.models.bags import Bags, Hashing
-from textray.models.base import Pace, within
-from textray.models.tables import check_size
+from textray.models.base import TrainingDefaults, within
+from textray.models.layers import check_size
 from textray.text.encoder import Encoder
-from textray.text.ragged import Ragged
-from textray.text.spelling import Hashed
+from textray.text.ragged import Examples, Ragged
+from textray.text.token_bytes import Hashed
 
 SPACE: dict[str, list[Any]] = {"ngrams": [1, 2, 3], "smoothing": [0.1, 0.3, 1.0]}
 
 
 @dataclass(frozen=True)
-class Shape(Hashing):
+class Settings(Hashing):
     ngrams: int = within(1, 8, 2)
     smoothing: float = within(0.001, 100, 0.3)  # uses added to the count of a class of mean size
 
     @property
-    def pace(self) -> Pace:
-        return replace(bags.PACE, lr=0.003, most_epochs=2)
+    def training_defaults(self) -> TrainingDefaults:
+        return replace(bags.TRAINING_DEFAULTS, lr=0.003, most_epochs=2)
 
 
 class Bayes(base.Network):
     least_batch = 2**20
 
-    def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
+    def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__()
-        assert shape.buckets
-        check_size(shape.buckets, classes)
-        self.shape = shape
-        self.evidence = base.frozen(torch.zeros(shape.buckets, classes))
+        assert settings.buckets
+        check_size(settings.buckets, classes)
+        self.settings = settings
+        self.evidence = base.frozen(torch.zeros(settings.buckets, classes))
         self.trust = nn.Parameter(torch.ones(1))
         self.bias = nn.Parameter(torch.zeros(classes))
 
@@ -57,10 +56,10 @@ class Bayes(base.Network):
             classes = F.one_hot(torch.tensor(batch.labels).long(), len(self.bias)).to(uses)
             uses.index_add_(0, *self._features(batch.ids).having(classes))
         sizes = uses.sum(dim=0).clamp(min=1)
-        uses.div_(sizes / sizes.mean()).add_(self.shape.smoothing).log_()
+        uses.div_(sizes / sizes.mean()).add_(self.settings.smoothing).log_()
         uses.sub_(uses.mean(dim=1, keepdim=True))
 
     def _features(self, ids: Ragged) -> Bags:
-        ngrams = Hashed(ids).word_ngrams(range(1, self.shape.ngrams + 1), len(self.evidence))
+        ngrams = Hashed(ids).word_ngrams(range(1, self.settings.ngrams + 1), len(self.evidence))
         counts = Bags.counting(ngrams, self.evidence)
         return counts.valued(counts.values.sign())

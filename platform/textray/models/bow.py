@@ -7,7 +7,7 @@ from torch import Tensor
 
 from textray.models import bags, base
 from textray.models.bags import Bags
-from textray.models.base import Lexicon, Pace, within
+from textray.models.base import TrainingDefaults, VocabularySpec, within
 from textray.text.encoder import Encoder
 from textray.text.ragged import Ragged
 from textray.text.vocabulary import UNKNOWN
@@ -16,25 +16,25 @@ SPACE: dict[str, list[Any]] = {"features": ["onehot", "counts"], "head": ["logis
 
 
 @dataclass(frozen=True)
-class Shape(base.Shape):
+class Settings(base.ModelSettings):
     features: Literal["onehot", "counts"] = "onehot"
     head: bags.Head = "logistic"
     vocabulary: int = within(1, 2_000_000, 50_000)
     min_count: int = within(1, 1_000_000, 1)
 
     @property
-    def pace(self) -> Pace:
-        return bags.PACE
+    def training_defaults(self) -> TrainingDefaults:
+        return bags.TRAINING_DEFAULTS
 
     @property
-    def lexicon(self) -> Lexicon:
-        return Lexicon(self.vocabulary, self.min_count)
+    def vocabulary_spec(self) -> VocabularySpec:
+        return VocabularySpec(self.vocabulary, self.min_count)
 
 
 class BagOfWords(bags.Linear):
-    def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
-        super().__init__(encoder.size, classes, shape.head)
-        self.onehot = shape.features == "onehot"
+    def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
+        super().__init__(encoder.size, classes, settings.head)
+        self.onehot = settings.features == "onehot"
 
     def forward(self, ids: Ragged) -> Tensor:
         counts = Bags.counting(ids.without(UNKNOWN), self.weights.weight)

@@ -8,13 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from textray.corpus.examples import Examples
 from textray.models import bags, base
-from textray.models.bags import Bags
-from textray.models.base import Lexicon, Pace, within
-from textray.models.neighbours import Neighbours
-from textray.models.tables import WordShape
-from textray.text.ragged import Ragged
+from textray.models.bags import Bags, Neighbours
+from textray.models.base import TrainingDefaults, VocabularySpec, within
+from textray.models.layers import WordSettings
+from textray.text.ragged import Examples, Ragged
 from textray.text.vocabulary import Vocabulary
 
 SPACE: dict[str, list[Any]] = {"features": ["histogram", "mean"], "head": ["logistic", "knn"]}
@@ -23,7 +21,7 @@ MEMORY_FLOATS = 2**25
 
 
 @dataclass(frozen=True)
-class Shape(WordShape):
+class Settings(WordSettings):
     features: Literal["histogram", "mean"] = "histogram"
     clusters: int = within(2, 20_000, 5000)
     head: Literal[bags.Head, "knn"] = "logistic"
@@ -31,12 +29,12 @@ class Shape(WordShape):
     memory: int | None = within(2, 1_000_000, None)  # the rows that `knn` keeps
 
     @property
-    def pace(self) -> Pace:
-        return replace(bags.PACE, lr=0.03, most_epochs=2 if self.head == "knn" else 10)
+    def training_defaults(self) -> TrainingDefaults:
+        return replace(bags.TRAINING_DEFAULTS, lr=0.03, most_epochs=2 if self.head == "knn" else 10)
 
     @property
-    def lexicon(self) -> Lexicon:
-        return self._lexicon(pretrained=True)
+    def vocabulary_spec(self) -> VocabularySpec:
+        return self._vocabulary_spec(pretrained=True)
 
     def suited_to(self, rows: int, classes: int) -> Self:
         most = MEMORY_FLOATS // max(self.clusters * (self.features == "histogram"), classes, 1024)
@@ -44,16 +42,18 @@ class Shape(WordShape):
 
 
 class Centroids(base.Network):
-    def __init__(self, shape: Shape, encoder: Vocabulary, classes: int) -> None:
+    def __init__(self, settings: Settings, encoder: Vocabulary, classes: int) -> None:
         super().__init__()
-        self.shape, self.hinged = shape, shape.head == "svm"
-        if shape.features == "mean":
+        self.settings, self.hinge_loss = settings, settings.head == "svm"
+        if settings.features == "mean":
             self.words = base.frozen(torch.zeros(encoder.size, features := encoder.dimensions))
         else:  # each word's cluster, or the one after the last if it has no vector
-            self.words = base.frozen(torch.full((encoder.size,), features := shape.clusters))
-        if shape.head == "knn":
-            assert shape.memory
-            self.head: nn.Module = Neighbours(shape.memory, features, classes, shape.neighbours)
+            self.words = base.frozen(torch.full((encoder.size,), features := settings.clusters))
+        if settings.head == "knn":
+            assert settings.memory
+            self.head: nn.Module = Neighbours(
+                settings.memory, features, classes, settings.neighbours
+            )
         else:
             self.head = nn.Linear(features, classes)
 
@@ -62,9 +62,9 @@ class Centroids(base.Network):
 
     def _points(self, ids: Ragged) -> Tensor:  # [rows, features], of length 1
         words = Bags.listing(ids, self.get_parameter("head.bias"))
-        if self.shape.features == "mean":
+        if self.settings.features == "mean":
             return F.normalize(words.times(self.words))
-        counts = words.values.new_zeros(len(ids), self.shape.clusters + 1)
+        counts = words.values.new_zeros(len(ids), self.settings.clusters + 1)
         counts.index_put_((words.rows, self.words[words.features]), words.values, accumulate=True)
         return F.normalize(counts[:, :-1].log1p())
 
@@ -72,13 +72,13 @@ class Centroids(base.Network):
         vectors = pretrained["vectors"]
         known = vectors.any(dim=1)
         directions = F.normalize(vectors[known] - vectors[known].mean(dim=0))
-        if self.shape.features == "mean":
+        if self.settings.features == "mean":
             self.words.data[known] = directions
             return
         from sklearn.cluster import KMeans  # only training needs it
 
         kmeans = KMeans(
-            min(self.shape.clusters, len(directions)),
+            min(self.settings.clusters, len(directions)),
             init="random",
             n_init=1,
             max_iter=20,

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from textray.errors import require
 from textray.models import base
 from textray.models.base import within
-from textray.text.alphabets import CREPE
-from textray.text.characters import Characters
+from textray.text.characters import CREPE, Characters
 from textray.text.encoder import Encoder
 
 ENCODER = Characters(alphabet=CREPE, length=1014, backward=True)
@@ -23,7 +22,7 @@ SIZES = {"small": (256, 1024, 0.05), "large": (1024, 2048, 0.02)}  # maps, hidde
 
 
 @dataclass(frozen=True)
-class Shape(base.Shape):
+class Settings(base.ModelSettings):
     size: Literal["small", "large"] = "small"
     width: float = within(0.01, 8, 1.0)
     dropout: float = 0.5
@@ -33,15 +32,15 @@ class Shape(base.Shape):
         super().__post_init__()
 
     @property
-    def pace(self) -> base.Pace:
-        return base.Pace.at_width(self.width)
+    def training_defaults(self) -> base.TrainingDefaults:
+        return base.TrainingDefaults.at_width(self.width)
 
 
 class CharCNN(base.CharacterNetwork):
-    def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
+    def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__()
-        maps, hidden, self.paper_std = SIZES[shape.size]
-        maps, hidden = round(maps * shape.width), round(hidden * shape.width)
+        maps, hidden, self.paper_std = SIZES[settings.size]
+        maps, hidden = round(maps * settings.width), round(hidden * settings.width)
         self.symbols, self.length = encoder.size, encoder.length
 
         inputs = (self.symbols - 1, *[maps] * 5)
@@ -52,10 +51,10 @@ class CharCNN(base.CharacterNetwork):
         self.dense = nn.Linear((self.length - 96) // 27 * maps, hidden)
         self.head = nn.Sequential(
             nn.ReLU(),
-            nn.Dropout(shape.dropout),
+            nn.Dropout(settings.dropout),
             nn.Linear(hidden, hidden),
             nn.ReLU(),
-            nn.Dropout(shape.dropout),
+            nn.Dropout(settings.dropout),
             nn.Linear(hidden, classes),
         )
 

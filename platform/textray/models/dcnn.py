@@ -7,10 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from textray.models import sequences
-from textray.models.base import Lexicon, Pace, within
-from textray.models.kmax import kmax_within
-from textray.models.tables import WordNetwork, WordShape, WordVectors
+from textray.models import layers
+from textray.models.base import TrainingDefaults, VocabularySpec, within
+from textray.models.layers import WordNetwork, WordSettings, WordVectors, kmax_within
 from textray.text.ragged import Ragged
 from textray.text.vocabulary import Vocabulary
 
@@ -21,7 +20,7 @@ LAYERS = {1: [(8, 5)], 2: [(7, 6), (5, 14)], 3: [(7, 6), (5, 14), (3, 18)]}
 
 
 @dataclass(frozen=True)
-class Shape(WordShape):
+class Settings(WordSettings):
     dimensions: int = within(2, 1024, 48)
     layers: int = within(1, 3, 2)
     k: int = within(1, 64, 4)
@@ -29,12 +28,12 @@ class Shape(WordShape):
     dropout: float = within(0, 0.99, 0.5)
 
     @property
-    def pace(self) -> Pace:
-        return Pace(lr=5e-3, effort=600)
+    def training_defaults(self) -> TrainingDefaults:
+        return TrainingDefaults(lr=5e-3, effort=600)
 
     @property
-    def lexicon(self) -> Lexicon:
-        return self._lexicon(pretrained=bool(self.vectors))
+    def vocabulary_spec(self) -> VocabularySpec:
+        return self._vocabulary_spec(pretrained=bool(self.vectors))
 
 
 def dynamic_k(top: int, layer: int, layers: int, words: Tensor) -> Tensor:
@@ -59,25 +58,25 @@ class Layer(nn.Module):
         x = F.pad(x, (0, 0, 0, 0, 0, rows % 2)).unflatten(1, (self.folded, 2)).sum(dim=2)
         x = torch.tanh(kmax_within(x.flatten(1, 2), lengths, k) + self.bias[:, None])
         lengths = lengths.minimum(k)
-        return x * sequences.filled(lengths, x.shape[2])[:, None], lengths
+        return x * layers.filled(lengths, x.shape[2])[:, None], lengths
 
 
 class DCNN(WordNetwork):
-    def __init__(self, shape: Shape, encoder: Vocabulary, classes: int) -> None:
+    def __init__(self, settings: Settings, encoder: Vocabulary, classes: int) -> None:
         super().__init__()
-        self.k, rows, inputs = shape.k, encoder.dimensions, 1
+        self.k, rows, inputs = settings.k, encoder.dimensions, 1
         self.words = WordVectors(encoder.size, rows)
         self.layers = nn.ModuleList()
-        for kernel, maps in LAYERS[shape.layers]:
-            maps = max(round(maps * shape.width), 1)
+        for kernel, maps in LAYERS[settings.layers]:
+            maps = max(round(maps * settings.width), 1)
             self.layers.append(layer := Layer(rows, inputs, maps, kernel))
             rows, inputs = layer.folded, maps
         self.head = nn.Sequential(
-            nn.Dropout(shape.dropout), nn.Linear(rows * inputs * self.k, classes)
+            nn.Dropout(settings.dropout), nn.Linear(rows * inputs * self.k, classes)
         )
 
     def forward(self, ids: Ragged) -> Tensor:
-        return sequences.each_row(self._read, ids, self.words.weight.device)
+        return layers.each_row(self._read, ids, self.words.weight.device)
 
     def _read(self, ids: Tensor, words: Tensor) -> Tensor:
         x, lengths = self.words(ids).transpose(1, 2), words

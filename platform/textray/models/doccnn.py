@@ -1,4 +1,7 @@
-"""Kar and Jantre's model of documents: Kim's ConvNet, over the vectors of sentences."""
+"""Sentence encoders: a text's ids to a vector for each of its sentences.
+
+Kar and Jantre's model of documents: Kim's ConvNet, over the vectors of sentences.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,15 +10,66 @@ from typing import Any, Literal
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from textray.models import base, sequences
-from textray.models.base import Lexicon, Pace, within
+from textray.models import base, layers
+from textray.models.base import TrainingDefaults, VocabularySpec, within
 from textray.models.kimcnn import ConvNet, Filtering
-from textray.models.sentences import SkipThought, Transformer
-from textray.text.pieces import Pieces
+from textray.models.layers import WordVectors
 from textray.text.ragged import Ragged
-from textray.text.vocabulary import Vocabulary
+from textray.text.transformer_tokenizer import LONGEST_SENTENCE, TransformerTokenizer
+from textray.text.vocabulary import SENTENCE_END, Vocabulary
+
+PIECES_AT_ONCE = 1024
+
+
+class SkipThought(nn.Module):
+    """The encoder of Kiros et al. (2015): the last state of a GRU."""
+
+    def __init__(self, encoder: Vocabulary) -> None:
+        super().__init__()
+        self.dimensions = encoder.dimensions
+        self.words = WordVectors(encoder.size, self.dimensions)
+        self.gru = nn.GRU(self.dimensions, self.dimensions, batch_first=True)
+
+    def split(self, ids: Ragged) -> tuple[Ragged, np.ndarray]:
+        return ids.split(SENTENCE_END, layers.LONGEST_SENTENCE)
+
+    def forward(self, sentences: Ragged) -> Tensor:
+        return layers.each_row(self._read, sentences, self.words.weight.device)
+
+    def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        return layers.last(self.gru(self.words(ids))[0], lengths)
+
+
+class Transformer(nn.Module):
+    """The mean of the last layer's states. It is built from its config, and runs no stored code."""
+
+    def __init__(self, encoder: TransformerTokenizer) -> None:
+        from transformers import AutoConfig, AutoModel
+
+        super().__init__()
+        with torch.device("cpu"):  # it has buffers that are not stored
+            config = AutoConfig.for_model(**encoder.transformer)
+            self.model: Any = AutoModel.from_config(
+                config, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False
+            )
+        if getattr(self.model, "pooler", None) is not None:
+            self.model.pooler = None  # nothing uses it, so it would get no gradient
+        self.dimensions, self.end = config.hidden_size, encoder.sentence_end
+
+    def split(self, ids: Ragged) -> tuple[Ragged, np.ndarray]:
+        return ids.split(self.end, LONGEST_SENTENCE)
+
+    def forward(self, sentences: Ragged) -> Tensor:
+        padded = Ragged(sentences.values, np.append(sentences.offsets, sentences.offsets[-1]))
+        vectors = layers.each_row(self._read, padded, self.model.device, PIECES_AT_ONCE)
+        return vectors[:-1]  # that was an empty row, as it cannot take a batch of none
+
+    def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        states = self.model(ids, attention_mask=layers.filled(lengths, ids.shape[1]))
+        return layers.mean(states.last_hidden_state, lengths)
+
 
 SPACE: dict[str, list[Any]] = {"k": [1, 3], "activation": ["relu", "tanh"]}
 
@@ -23,7 +77,7 @@ REMEMBERED_BYTES = 2**30
 
 
 @dataclass(frozen=True)
-class Shape(Filtering):
+class Settings(Filtering):
     min_kernel: int = within(1, 32, 1)
     max_kernel: int = within(1, 32, 3)
     k: int = within(1, 64, 2)
@@ -34,25 +88,31 @@ class Shape(Filtering):
     dimensions: int = within(2, 1024, 128)
 
     @property
-    def pace(self) -> Pace:
-        return Pace(lr=2e-3, effort=450, noise=0)  # noise would change the sentences at every step
+    def training_defaults(self) -> TrainingDefaults:
+        return TrainingDefaults(
+            lr=2e-3, effort=450, noise=0
+        )  # noise would change the sentences at every step
 
     @property
-    def lexicon(self) -> Lexicon:
+    def vocabulary_spec(self) -> VocabularySpec:
         size, least, dimensions = self.vocabulary, self.min_count, self.dimensions
-        return Lexicon(size, least, 1, True, dimensions, "skipthought", self.sentences)
+        return VocabularySpec(size, least, 1, True, dimensions, "skipthought", self.sentences)
 
 
 class DocCNN(base.Network):
-    def __init__(self, shape: Shape, encoder: Vocabulary | Pieces, classes: int) -> None:
+    def __init__(
+        self, settings: Settings, encoder: Vocabulary | TransformerTokenizer, classes: int
+    ) -> None:
         super().__init__()
         self.sentences = (
-            Transformer(encoder) if isinstance(encoder, Pieces) else SkipThought(encoder)
+            Transformer(encoder)
+            if isinstance(encoder, TransformerTokenizer)
+            else SkipThought(encoder)
         )
-        pretrained = isinstance(encoder, Pieces)
-        self.static = pretrained if shape.channels == "auto" else shape.channels == "static"
+        pretrained = isinstance(encoder, TransformerTokenizer)
+        self.static = pretrained if settings.channels == "auto" else settings.channels == "static"
         self.sentences.requires_grad_(not self.static)
-        self.convnet = ConvNet(shape, self.sentences.dimensions, classes)
+        self.convnet = ConvNet(settings, self.sentences.dimensions, classes)
         self.remembered: dict[bytes, Tensor] = {}
 
     def forward(self, ids: Ragged) -> Tensor:
@@ -60,7 +120,7 @@ class DocCNN(base.Network):
         recall = self.static and self.training and len(sentences)
         vectors = self._recall(sentences) if recall else self.sentences(sentences)
         vectors = F.layer_norm(vectors, vectors.shape[1:]) / 4  # the scale of word vectors
-        return sequences.each_document(self.convnet, vectors, documents)
+        return layers.each_document(self.convnet, vectors, documents)
 
     def _recall(self, sentences: Ragged) -> Tensor:
         """Static vectors are worked out in the first epoch alone, as far as there is room."""
@@ -75,5 +135,5 @@ class DocCNN(base.Network):
     def adopt(self, pretrained: dict[str, Tensor]) -> None:
         self.sentences.load_state_dict(pretrained)
 
-    def delicate(self) -> Iterable[Tensor]:
+    def pretrained_parameters(self) -> Iterable[Tensor]:
         return self.sentences.parameters() if isinstance(self.sentences, Transformer) else ()

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from textray.models import sequences
-from textray.models.base import Lexicon, Pace, within
-from textray.models.tables import WordNetwork, WordShape, WordVectors
+from textray.models import layers
+from textray.models.base import TrainingDefaults, VocabularySpec, within
+from textray.models.layers import WordNetwork, WordSettings, WordVectors
 from textray.text.ragged import Ragged
 from textray.text.vocabulary import SENTENCE_END, Vocabulary
 
@@ -18,18 +18,18 @@ UNITS = 50  # in each direction
 
 
 @dataclass(frozen=True)
-class Shape(WordShape):
+class Settings(WordSettings):
     dimensions: int = within(2, 1024, 200)
     width: float = within(0.02, 8, 1.0)
     dropout: float = within(0, 0.99, 0.5)
 
     @property
-    def pace(self) -> Pace:
-        return Pace(lr=4e-3, effort=450)
+    def training_defaults(self) -> TrainingDefaults:
+        return TrainingDefaults(lr=4e-3, effort=450)
 
     @property
-    def lexicon(self) -> Lexicon:
-        return self._lexicon(pretrained=True, sentences=True)
+    def vocabulary_spec(self) -> VocabularySpec:
+        return self._vocabulary_spec(pretrained=True, sentences=True)
 
 
 class Level(nn.Module):
@@ -37,31 +37,31 @@ class Level(nn.Module):
 
     def __init__(self, inputs: int, units: int) -> None:
         super().__init__()
-        self.gru = sequences.BothWays(nn.GRU, inputs, units)
+        self.gru = layers.BothWays(nn.GRU, inputs, units)
         self.hidden = nn.Linear(2 * units, 2 * units)
         self.context = nn.Linear(2 * units, 1, bias=False)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:  # [rows, time, inputs]
         states = torch.cat(self.gru(x, lengths), dim=2)
         merit = self.context(self.hidden(states).tanh())[..., 0]
-        present = sequences.filled(lengths.clamp(min=1), x.shape[1])
+        present = layers.filled(lengths.clamp(min=1), x.shape[1])
         attention = merit.masked_fill(~present, -torch.inf).softmax(dim=1)
         return (attention[..., None] * states).sum(dim=1) * (lengths > 0)[:, None]
 
 
 class HAN(WordNetwork):
-    def __init__(self, shape: Shape, encoder: Vocabulary, classes: int) -> None:
+    def __init__(self, settings: Settings, encoder: Vocabulary, classes: int) -> None:
         super().__init__()
-        units = round(UNITS * shape.width)
+        units = round(UNITS * settings.width)
         self.words = WordVectors(encoder.size, encoder.dimensions)
         self.sentence = Level(encoder.dimensions, units)
         self.document = Level(2 * units, units)
-        self.head = nn.Sequential(nn.Dropout(shape.dropout), nn.Linear(2 * units, classes))
+        self.head = nn.Sequential(nn.Dropout(settings.dropout), nn.Linear(2 * units, classes))
 
     def forward(self, ids: Ragged) -> Tensor:
-        sentences, documents = ids.split(SENTENCE_END, sequences.LONGEST_SENTENCE)
-        vectors = sequences.each_row(self._read, sentences, self.words.weight.device)
-        return self.head(sequences.each_document(self.document, vectors, documents))
+        sentences, documents = ids.split(SENTENCE_END, layers.LONGEST_SENTENCE)
+        vectors = layers.each_row(self._read, sentences, self.words.weight.device)
+        return self.head(layers.each_document(self.document, vectors, documents))
 
     def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
         return self.sentence(self.words(ids), lengths)

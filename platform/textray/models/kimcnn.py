@@ -8,10 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from textray.errors import require
-from textray.models import base, sequences
-from textray.models.base import Lexicon, Pace, within
-from textray.models.kmax import kmax_within
-from textray.models.tables import WordNetwork, WordShape, WordVectors
+from textray.models import base, layers
+from textray.models.base import TrainingDefaults, VocabularySpec, within
+from textray.models.layers import WordNetwork, WordSettings, WordVectors, kmax_within
 from textray.text.ragged import Ragged
 from textray.text.vocabulary import Vocabulary
 
@@ -21,7 +20,7 @@ MAPS = 100
 
 
 @dataclass(frozen=True)
-class Filtering(base.Shape):
+class Filtering(base.ModelSettings):
     min_kernel: int = within(1, 32, 3)
     max_kernel: int = within(1, 32, 5)
     convolution: Literal["wide", "narrow"] = "wide"
@@ -36,16 +35,16 @@ class Filtering(base.Shape):
 
 
 @dataclass(frozen=True)
-class Shape(Filtering, WordShape):
+class Settings(Filtering, WordSettings):
     channels: Literal["auto", "rand", "static", "nonstatic", "multichannel"] = "auto"
 
     @property
-    def pace(self) -> Pace:
-        return Pace(lr=2e-3, effort=600)
+    def training_defaults(self) -> TrainingDefaults:
+        return TrainingDefaults(lr=2e-3, effort=600)
 
     @property
-    def lexicon(self) -> Lexicon:
-        return self._lexicon(
+    def vocabulary_spec(self) -> VocabularySpec:
+        return self._vocabulary_spec(
             bool(self.vectors) if self.channels == "auto" else self.channels != "rand"
         )
 
@@ -53,43 +52,43 @@ class Shape(Filtering, WordShape):
 class ConvNet(nn.Module):
     """Filters of a few widths over a row of vectors, each one's k strongest answers, a softmax."""
 
-    def __init__(self, shape: Filtering, dimensions: int, classes: int) -> None:
+    def __init__(self, settings: Filtering, dimensions: int, classes: int) -> None:
         super().__init__()
-        self.shape, maps = shape, round(MAPS * shape.width)
+        self.settings, maps = settings, round(MAPS * settings.width)
         self.convs = nn.ModuleList(
             nn.Conv1d(
-                dimensions, maps, kernel, padding=(kernel - 1) * (shape.convolution == "wide")
+                dimensions, maps, kernel, padding=(kernel - 1) * (settings.convolution == "wide")
             )
-            for kernel in range(shape.min_kernel, shape.max_kernel + 1)
+            for kernel in range(settings.min_kernel, settings.max_kernel + 1)
         )
         self.head = nn.Sequential(
-            nn.ReLU() if shape.activation == "relu" else nn.Tanh(),  # it commutes with k-max
-            nn.Dropout(shape.dropout),
-            nn.Linear(len(self.convs) * maps * shape.k, classes),
+            nn.ReLU() if settings.activation == "relu" else nn.Tanh(),  # it commutes with k-max
+            nn.Dropout(settings.dropout),
+            nn.Linear(len(self.convs) * maps * settings.k, classes),
         )
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:  # [rows, time, dimensions]
-        x = F.pad(x, (0, 0, 0, max(self.shape.max_kernel - x.shape[1], 0))).transpose(1, 2)
+        x = F.pad(x, (0, 0, 0, max(self.settings.max_kernel - x.shape[1], 0))).transpose(1, 2)
         pooled = []
         for conv in self.convs:
             answers = conv(x)  # [rows, maps, time ± (kernel - 1)]
             own = (lengths + answers.shape[2] - x.shape[2]).clamp(min=1)
-            pooled.append(kmax_within(answers, own, self.shape.k))
+            pooled.append(kmax_within(answers, own, self.settings.k))
         return self.head(torch.cat(pooled, dim=1).flatten(1))
 
 
 class KimCNN(WordNetwork):
-    def __init__(self, shape: Shape, encoder: Vocabulary, classes: int) -> None:
+    def __init__(self, settings: Settings, encoder: Vocabulary, classes: int) -> None:
         super().__init__()
         self.words = WordVectors(encoder.size, encoder.dimensions)
-        self.words.requires_grad_(shape.channels != "static")
+        self.words.requires_grad_(settings.channels != "static")
         self.static = None
-        if shape.channels == "multichannel":
+        if settings.channels == "multichannel":
             self.static = WordVectors(encoder.size, encoder.dimensions).requires_grad_(False)
-        self.convnet = ConvNet(shape, encoder.dimensions, classes)
+        self.convnet = ConvNet(settings, encoder.dimensions, classes)
 
     def forward(self, ids: Ragged) -> Tensor:
-        return sequences.each_row(self._read, ids, self.words.weight.device)
+        return layers.each_row(self._read, ids, self.words.weight.device)
 
     def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
         x = self.words(ids)

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from textray.models import sequences
-from textray.models.base import Lexicon, Pace, within
-from textray.models.tables import WordNetwork, WordShape, WordVectors
+from textray.models import layers
+from textray.models.base import TrainingDefaults, VocabularySpec, within
+from textray.models.layers import WordNetwork, WordSettings, WordVectors
 from textray.text.ragged import Ragged
 from textray.text.vocabulary import Vocabulary
 
@@ -17,29 +17,29 @@ UNITS = 512
 
 
 @dataclass(frozen=True)
-class Shape(WordShape):
+class Settings(WordSettings):
     width: float = within(0.01, 8, 1.0)
     dropout: float = within(0, 0.99, 0.5)
 
     @property
-    def pace(self) -> Pace:
-        return Pace(lr=3e-3, effort=600)
+    def training_defaults(self) -> TrainingDefaults:
+        return TrainingDefaults(lr=3e-3, effort=600)
 
     @property
-    def lexicon(self) -> Lexicon:
-        return self._lexicon(pretrained=True)
+    def vocabulary_spec(self) -> VocabularySpec:
+        return self._vocabulary_spec(pretrained=True)
 
 
 class LSTM(WordNetwork):
-    def __init__(self, shape: Shape, encoder: Vocabulary, classes: int) -> None:
+    def __init__(self, settings: Settings, encoder: Vocabulary, classes: int) -> None:
         super().__init__()
-        units = round(UNITS * shape.width)
+        units = round(UNITS * settings.width)
         self.words = WordVectors(encoder.size, encoder.dimensions)
         self.lstm = nn.LSTM(encoder.dimensions, units, batch_first=True)
-        self.head = nn.Sequential(nn.Dropout(shape.dropout), nn.Linear(units, classes))
+        self.head = nn.Sequential(nn.Dropout(settings.dropout), nn.Linear(units, classes))
 
     def forward(self, ids: Ragged) -> Tensor:
-        return self.head(sequences.each_row(self._read, ids, self.words.weight.device))
+        return self.head(layers.each_row(self._read, ids, self.words.weight.device))
 
     def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        return sequences.mean(self.lstm(self.words(ids))[0], lengths)
+        return layers.mean(self.lstm(self.words(ids))[0], lengths)

@@ -13,14 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from textray.corpus.examples import Examples
 from textray.models import bags, base
 from textray.models.bags import Bags
-from textray.models.base import Pace, within
-from textray.models.tables import Table
+from textray.models.base import TrainingDefaults, within
+from textray.models.layers import WeightTable
 from textray.text.encoder import Encoder
-from textray.text.ragged import Ragged
-from textray.text.spelling import Hashed
+from textray.text.ragged import Examples, Ragged
+from textray.text.token_bytes import Hashed
 
 SPACE: dict[str, list[Any]] = {"ngrams": [2, 3], "characters": [0, 5], "lr": [1.0, 2.0, 4.0]}
 
@@ -29,24 +28,24 @@ CHARACTER_WEIGHT = 0.7  # beside the words
 
 
 @dataclass(frozen=True)
-class Shape(bags.Hashing):
+class Settings(bags.Hashing):
     ngrams: int = within(1, 8, 3)  # the most words in a feature
     characters: int = within(0, 12, 5)  # and the most characters, from 2
 
     @property
-    def pace(self) -> Pace:
-        return bags.PACE
+    def training_defaults(self) -> TrainingDefaults:
+        return bags.TRAINING_DEFAULTS
 
 
 class NGram(base.Network):
     least_batch = 2**20  # the more texts, the more words they share
 
-    def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
+    def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__()
-        assert shape.buckets
-        self.shape = shape
-        self.weights = Table(shape.buckets, classes)
-        self.scales = base.frozen(torch.zeros(shape.buckets))  # 0 for a feature never seen
+        assert settings.buckets
+        self.settings = settings
+        self.weights = WeightTable(settings.buckets, classes)
+        self.scales = base.frozen(torch.zeros(settings.buckets))  # 0 for a feature never seen
 
     def forward(self, ids: Ragged) -> Tensor:
         phrases, words, spellings = self._features(ids)
@@ -77,8 +76,8 @@ class NGram(base.Network):
     def _features(self, ids: Ragged) -> tuple[Bags, Bags, Bags]:
         """Texts by word n-grams, texts by distinct words, and those by character n-grams."""
         hashed, buckets, like = Hashed(ids), len(self.scales), self.scales
-        phrases = hashed.word_ngrams(range(1, self.shape.ngrams + 1), buckets)
-        words, spellings = hashed.character_ngrams(range(2, self.shape.characters + 1), buckets)
+        phrases = hashed.word_ngrams(range(1, self.settings.ngrams + 1), buckets)
+        words, spellings = hashed.character_ngrams(range(2, self.settings.characters + 1), buckets)
         return (
             Bags.counting(phrases, like),
             Bags.counting(words, like),

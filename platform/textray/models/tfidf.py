@@ -7,36 +7,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from textray.corpus.examples import Examples
 from textray.models import bags, base
 from textray.models.bags import Bags
-from textray.models.base import Lexicon, Pace, within
+from textray.models.base import TrainingDefaults, VocabularySpec, within
 from textray.text.encoder import Encoder
-from textray.text.ragged import Ragged
+from textray.text.ragged import Examples, Ragged
 from textray.text.vocabulary import UNKNOWN
 
 SPACE: dict[str, list[Any]] = {"ngrams": [1, 2, 3], "head": ["logistic", "svm"]}
 
 
 @dataclass(frozen=True)
-class Shape(base.Shape):
+class Settings(base.ModelSettings):
     ngrams: int = within(1, 5, 2)
     head: bags.Head = "logistic"
     vocabulary: int = within(1, 2_000_000, 500_000)
     min_count: int = within(1, 1_000_000, 2)
 
     @property
-    def pace(self) -> Pace:
-        return bags.PACE
+    def training_defaults(self) -> TrainingDefaults:
+        return bags.TRAINING_DEFAULTS
 
     @property
-    def lexicon(self) -> Lexicon:
-        return Lexicon(self.vocabulary, self.min_count, self.ngrams)
+    def vocabulary_spec(self) -> VocabularySpec:
+        return VocabularySpec(self.vocabulary, self.min_count, self.ngrams)
 
 
 class TfIdf(bags.Linear):
-    def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
-        super().__init__(encoder.size, classes, shape.head)
+    def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
+        super().__init__(encoder.size, classes, settings.head)
         self.idf = base.frozen(torch.ones(encoder.size))
 
     def forward(self, ids: Ragged) -> Tensor:

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from textray.errors import require
 from textray.models import base
 from textray.models.base import within
-from textray.models.kmax import kmax
-from textray.text.alphabets import CONNEAU
-from textray.text.characters import Characters
+from textray.models.layers import kmax
+from textray.text.characters import CONNEAU, Characters
 from textray.text.encoder import Encoder
 
 ENCODER = Characters(alphabet=CONNEAU, length=1024)
@@ -27,7 +26,7 @@ HIDDEN = 2048
 
 
 @dataclass(frozen=True)
-class Shape(base.Shape):
+class Settings(base.ModelSettings):
     depth: int = 9
     pooling: Literal["max", "kmax", "conv"] = "max"
     shortcuts: bool = False
@@ -38,8 +37,8 @@ class Shape(base.Shape):
         super().__post_init__()
 
     @property
-    def pace(self) -> base.Pace:
-        return base.Pace.at_width(self.width)
+    def training_defaults(self) -> base.TrainingDefaults:
+        return base.TrainingDefaults.at_width(self.width)
 
 
 class ConvNorm(nn.Module):
@@ -84,24 +83,24 @@ class KMaxHalf(nn.Module):
 
 
 class VDCNN(base.CharacterNetwork):
-    def __init__(self, shape: Shape, encoder: Encoder, classes: int) -> None:
+    def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__()
-        levels = [round(maps * shape.width) for maps in MAPS]
-        hidden = round(HIDDEN * shape.width)
-        self.length, self.brittle = encoder.length, shape.pooling == "kmax"
+        levels = [round(maps * settings.width) for maps in MAPS]
+        hidden = round(HIDDEN * settings.width)
+        self.length, self.rounding_sensitive = encoder.length, settings.pooling == "kmax"
 
         self.embedding = nn.Embedding(encoder.size, EMBEDDING)
         self.stem = nn.Conv1d(EMBEDDING, inputs := levels[0], 3, padding=1)
         self.body = nn.Sequential()
-        for level, (maps, blocks) in enumerate(zip(levels, BLOCKS[shape.depth], strict=True)):
-            halving = shape.pooling if level else None
+        for level, (maps, blocks) in enumerate(zip(levels, BLOCKS[settings.depth], strict=True)):
+            halving = settings.pooling if level else None
             if halving == "max":
                 self.body.append(nn.MaxPool1d(3, stride=2, padding=1))
             elif halving == "kmax":
                 self.body.append(KMaxHalf())
             for block in range(blocks):
                 stride = 2 if halving == "conv" and block == 0 else 1
-                self.body.append(Block(inputs, maps, stride, shape.shortcuts))
+                self.body.append(Block(inputs, maps, stride, settings.shortcuts))
                 inputs = maps
         self.head = nn.Sequential(
             nn.Linear(inputs * K, hidden),

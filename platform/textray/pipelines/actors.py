@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from textray.cluster import datasets, nodes, resources, session, waiting
 from textray.cluster.datasets import Failure
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.console import bar, say
-from textray.corpus.chunks import FIRST_ROWS, Chunk, Remainder
+from textray.corpus.chunks import FIRST_ROWS, Chunk, PendingChunks
 from textray.corpus.sources import Source, paths_of
 from textray.errors import require
 from textray.inference.config import StoredModel
-from textray.settings import Device, Hardware, Precision
+from textray.jobs import Device, Hardware, Precision
 from textray.text.characters import Characters
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def session_for(
 class Pool:
     """It works with as many of its actors as there are nodes for, and replaces those that die."""
 
-    budget: Budget
+    budget: Workers
     hardware: Hardware
     precision: Precision
     here: bool = False  # in this process, even if there is a Ray
@@ -76,7 +76,7 @@ class Pool:
         return self.hardware.device if self.budget.device == "gpu" else "cpu"
 
     def run(
-        self, title: str, work: Work[R], model: StoredModel, files: Sequence[Remainder]
+        self, title: str, work: Work[R], model: StoredModel, files: Sequence[PendingChunks]
     ) -> Iterator[R | Failure]:
         results = self._in_actors if nodes.has_ray() and not self.here else self._here
         rows, said, began = 0, set[str](), time.monotonic()
@@ -93,7 +93,7 @@ class Pool:
                 yield outcome
 
     def _in_actors(
-        self, work: Work[R], model: StoredModel, files: Sequence[Remainder]
+        self, work: Work[R], model: StoredModel, files: Sequence[PendingChunks]
     ) -> Iterator[R | Failure]:
         def start() -> Callable[[Chunk], R]:
             from textray.inference import devices  # only the actors need torch
@@ -107,7 +107,7 @@ class Pool:
         return datasets.map_chunks_in_actors(start, files, self.budget, shortage.check)
 
     def _here(
-        self, work: Work[R], model: StoredModel, files: Sequence[Remainder]
+        self, work: Work[R], model: StoredModel, files: Sequence[PendingChunks]
     ) -> Iterator[R | Failure]:
         from textray.inference import devices
         from textray.inference.classifier import Classifier

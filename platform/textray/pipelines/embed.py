@@ -7,16 +7,15 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from textray import places
 from textray.console import say
 from textray.corpus import chunks, sources
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source
 from textray.errors import require
-from textray.folders import scratch
-from textray.jobs import EmbedJob, ProbeJob
-from textray.places import Place
-from textray.settings import home
+from textray.jobs import EmbedJob, ProbeJob, home
+from textray.storage import paths
+from textray.storage.folders import scratch
+from textray.storage.paths import AnyPath
 from textray.text.normalise import slices
 from textray.text.vocabulary import Vocabulary
 from textray.vectors import files, probes, word2vec
@@ -35,7 +34,7 @@ class Embedded(Findings):
 
 
 def embed(job: EmbedJob) -> Embedded:
-    began, how, out = time.monotonic(), job.embedding, places.locate(job.out)
+    began, how, out = time.monotonic(), job.embedding, paths.locate(job.out)
     inputs, questions = _plan(job, out), Questions.read(job.probing)
 
     tokenizer = Vocabulary(sentences=True, dimensions=how.dimensions)
@@ -63,11 +62,11 @@ def embed(job: EmbedJob) -> Embedded:
 def probe(job: ProbeJob) -> Findings:
     questions = Questions.read(job.probing)
     return questions.put_to(
-        files.read(places.locate(job.vectors), probes.CANDIDATES, questions.words)
+        files.read(paths.locate(job.vectors), probes.CANDIDATES, questions.words)
     )
 
 
-def _plan(job: EmbedJob, out: Place) -> list[Source]:
+def _plan(job: EmbedJob, out: AnyPath) -> list[Source]:
     """Held-out texts stay unseen, so that a model on these vectors can still be tested on them."""
     require(not out.is_dir(), f"--out {out} is a folder. Name a file, such as vectors.txt.")
     require(
@@ -95,17 +94,17 @@ def _texts(inputs: Sequence[Source]) -> Iterator[pa.LargeListArray]:
 
 
 def _skipthought(
-    job: EmbedJob, inputs: Sequence[Source], vocabulary: Vocabulary, vectors: Vectors, out: Place
+    job: EmbedJob, inputs: Sequence[Source], vocabulary: Vocabulary, vectors: Vectors, out: AnyPath
 ) -> None:
     import torch
 
     from textray.inference import devices
-    from textray.vectors import skipthought
+    from textray.vectors import sentences
 
     how, by_id = job.embedding, torch.from_numpy(vectors.by_id(vocabulary))
     texts = _texts([*inputs] * (how.epochs or 1))
-    weights, losses = skipthought.train(
+    weights, losses = sentences.train_skipthought(
         vocabulary, by_id, texts, how.seed, devices.choose(job.device)
     )
     require(losses, "Skip-thought learns from texts of several sentences, and there are none.")
-    skipthought.write(out, vocabulary, weights)
+    sentences.write_skipthought(out, vocabulary, weights)

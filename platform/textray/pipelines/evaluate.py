@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from textray import places
 from textray.cluster import datasets, resources, visibility
 from textray.console import counted
 from textray.corpus import chunks, labels
@@ -15,10 +14,10 @@ from textray.inference.config import StoredModel
 from textray.jobs import EvaluateJob
 from textray.pipelines import models
 from textray.pipelines.actors import Pool, session_for
-from textray.places import Place
 from textray.report import page
-from textray.report.review import Evaluation, Review
-from textray.stored import write_file
+from textray.report.evaluation import Evaluation, EvaluationSums
+from textray.storage import paths
+from textray.storage.paths import AnyPath, write_file
 
 if TYPE_CHECKING:
     from textray.inference.classifier import Classifier
@@ -42,8 +41,8 @@ def evaluate(job: EvaluateJob) -> Evaluation:
     return measured
 
 
-def measure(model: StoredModel, sources: Sequence[Source], pool: Pool) -> Review:
-    total, results = Review(), pool.run("Evaluating", _review, model, chunks.whole(sources))
+def measure(model: StoredModel, sources: Sequence[Source], pool: Pool) -> EvaluationSums:
+    total, results = EvaluationSums(), pool.run("Evaluating", _review, model, chunks.whole(sources))
     for review in datasets.without_failures(results):
         total += review
         if len(found := total.tally.labels) > labels.MAX_CLASSES:
@@ -55,15 +54,15 @@ def measure(model: StoredModel, sources: Sequence[Source], pool: Pool) -> Review
     return total
 
 
-def _review(classifier: "Classifier", chunk: Chunk) -> Review:
+def _review(classifier: "Classifier", chunk: Chunk) -> EvaluationSums:
     probabilities = classifier.probabilities(chunk.usable["fields"])
-    review = Review.of(chunk.traced, probabilities, classifier.labels, classifier.seen)
+    review = EvaluationSums.of(chunk.traced, probabilities, classifier.labels, classifier.seen)
     return replace(review, rejected=chunk.counts("error"))
 
 
-def _destination(name: str, sources: Sequence[Source]) -> Place:
+def _destination(name: str, sources: Sequence[Source]) -> AnyPath:
     """A slip such as `--report test.csv` must cost no data."""
-    path = places.locate(name)
+    path = paths.locate(name)
     require(
         path.suffix.lower() in (".html", ".htm") and not path.is_dir(),
         f"--report takes a file such as report.html, not {name}.",

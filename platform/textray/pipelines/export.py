@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from textray import places
 from textray.errors import require
-from textray.folders import Output
 from textray.inference import onnx
 from textray.inference.config import CONFIG, SEEN, WEIGHTS
 from textray.jobs import ExportJob
 from textray.pipelines import models
-from textray.stored import STARTED, write_file
+from textray.storage import paths
+from textray.storage.folders import Output
+from textray.storage.paths import STARTED, write_file
 
 FILES = "|".join(map(re.escape, [WEIGHTS, SEEN, onnx.GRAPH, onnx.SCRIPT]))
 
@@ -25,9 +25,9 @@ class Exported:
 
 def export(job: ExportJob) -> Exported:
     uri, model = models.load(job.model)
-    output = Output(out := places.locate(job.out).resolve(), CONFIG, FILES)
+    output = Output(out := paths.locate(job.out).resolve(), CONFIG, FILES)
     require(
-        models.is_registered(uri) or not places.is_within(out, places.locate(uri)),
+        models.is_registered(uri) or not paths.is_within(out, paths.locate(uri)),
         f"--out {job.out} is the model's own folder. Name another.",
     )
     with output.locked():
@@ -39,5 +39,5 @@ def export(job: ExportJob) -> Exported:
         output.clear()
         for name, content in files.items():
             write_file(out / name, content)
-        places.remove(out / STARTED)
+        paths.remove(out / STARTED)
     return Exported(uri, job.out, job.format, list(files))

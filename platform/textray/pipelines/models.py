@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from textray import places
 from textray.corpus import sources
 from textray.corpus.discovery import Skip
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source
 from textray.errors import OnFailure, fail
 from textray.inference.config import StoredModel, is_model
-from textray.places import Place
-from textray.settings import Reading
+from textray.jobs import Reading
+from textray.storage import paths
+from textray.storage.paths import AnyPath
 
 
 def load(reference: str) -> tuple[str, StoredModel]:
@@ -32,10 +32,10 @@ def _is_mlflows(reference: str) -> bool:
     return reference.startswith(("models:", "runs:"))
 
 
-def _folder(reference: str) -> Place | None:
+def _folder(reference: str) -> AnyPath | None:
     if _is_mlflows(reference):
         return None
-    folder = places.locate(reference)
+    folder = paths.locate(reference)
     return next(filter(is_model, (folder, folder / "data" / "textray")), None)  # as MLflow has it
 
 
@@ -44,7 +44,7 @@ def inputs(
     data: Sequence[str],
     reading: Reading,
     labelled: bool,
-    outside: Place | None = None,
+    outside: AnyPath | None = None,
     on_failure: OnFailure = fail,
     skip: Skip | None = None,
 ) -> list[Source]:

@@ -9,20 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from textray import places
 from textray.cluster import datasets, session, visibility
 from textray.console import bar, say
-from textray.corpus import amazon, chunks, labels, partition, rejects, sources, spills
+from textray.corpus import amazon, chunks, labels, partition, sources
+from textray.corpus.discovery import MANIFEST, SHARDS
 from textray.corpus.partition import Partition, Shard
 from textray.corpus.prepared import REJECTS, Manifest, Prepared
-from textray.corpus.results import MANIFEST, SHARDS
 from textray.corpus.sources import Source
 from textray.errors import require
-from textray.folders import Output, scratch
-from textray.jobs import PrepareJob, TrainJob
-from textray.places import Place
-from textray.settings import Hardware, Splitting, home
-from textray.stored import STARTED
+from textray.jobs import Hardware, PrepareJob, Splitting, TrainJob, home
+from textray.storage import paths
+from textray.storage.folders import Output, scratch
+from textray.storage.paths import STARTED, AnyPath
 
 PEEK_CHUNKS = 16
 
@@ -30,7 +28,7 @@ PEEK_CHUNKS = 16
 def prepare(job: PrepareJob) -> Manifest:
     """A half-written corpus is worth nothing, so it needs no `--overwrite` to be done again."""
     require(not Prepared.named_by(job.data), f"{job.data[0]} is already a prepared corpus.")
-    output = Output(out := places.locate(job.out).resolve(), MANIFEST, f"{SHARDS}|{REJECTS}")
+    output = Output(out := paths.locate(job.out).resolve(), MANIFEST, f"{SHARDS}|{REJECTS}")
     with output.locked() as confirm:
         require(
             job.overwrite or not output.is_sealed(),
@@ -38,26 +36,26 @@ def prepare(job: PrepareJob) -> Manifest:
         )
         pool, test = plan(job, outside=out)
         require(
-            not any(places.is_within(source.table.file.path, out) for source in test),
+            not any(paths.is_within(source.table.file.path, out) for source in test),
             f"--out {out} holds the input. Name another folder.",
         )
-        paths = sources.paths_of(pool + test)
-        with session.as_needed(Hardware(address=job.address), paths, session.SMALL_TO_PREPARE):
+        read = sources.paths_of(pool + test)
+        with session.as_needed(Hardware(address=job.address), read, session.SMALL_TO_PREPARE):
             visibility.check(visibility.of_inputs(pool + test) + visibility.of_out(out))
             output.clear()
             try:
                 corpus = build(pool, test, job.splitting, out)
             finally:
                 if not output.has_files():  # a mistake in the input leaves nothing behind
-                    places.remove(out / STARTED)
+                    paths.remove(out / STARTED)
         confirm()
         corpus.save()
-        places.remove(out / STARTED)
+        paths.remove(out / STARTED)
     return corpus.manifest
 
 
 def plan(
-    job: PrepareJob | TrainJob, outside: Place | None = None, among: Set[str] | None = None
+    job: PrepareJob | TrainJob, outside: AnyPath | None = None, among: Set[str] | None = None
 ) -> tuple[list[Source], list[Source]]:
     """The training and test sources, checked as far as a quick look allows.
 
@@ -109,7 +107,7 @@ def _check_classes(classes: Sequence[str], source: Source) -> None:
     labels.check_count(classes, source.label)
 
 
-def build(pool: list[Source], test: list[Source], splitting: Splitting, out: Place) -> Prepared:
+def build(pool: list[Source], test: list[Source], splitting: Splitting, out: AnyPath) -> Prepared:
     """Write the shards. The spills stay on this node's disk, where each is read many times."""
     with scratch(home(), out) as spill_folder:
         read = _spill(pool, spill_folder / "pool", splitting, distinct=True)
@@ -130,7 +128,7 @@ def build(pool: list[Source], test: list[Source], splitting: Splitting, out: Pla
         last_lot = int(read.lowest_lots[-1])
         layout = Partition(by_range, tested.paths, list(classes), last_lot, count, out)
         shards = _each_shard("Shuffling", partition.write_shard, _balance(layout, splitting))
-        spills.save_rejects(read.paths + tested.paths, out / REJECTS)
+        partition.save_rejects(read.paths + tested.paths, out / REJECTS)
 
     splits = {split: sum(shard.rows(split) for shard in shards) for split in shards[0].class_rows}
     require(
@@ -175,7 +173,7 @@ class _Census:
 def _spill(inputs: list[Source], folder: Path, splitting: Splitting, distinct: bool) -> _Census:
     census, usable = _Census(), Counter[str]()
     rejected: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    write = partial(spills.write, folder=folder, distinct=distinct)
+    write = partial(partition.write_spill, folder=folder, distinct=distinct)
     with bar("Reading") as progress:
         for spill in datasets.map_chunks(write, chunks.whole(inputs)):
             census.paths.append(spill.path)
@@ -193,7 +191,7 @@ def _spill(inputs: list[Source], folder: Path, splitting: Splitting, distinct: b
             progress(0, f"{usable.total():,} rows")
 
     for name, reasons in rejected.items():
-        rejects.check(name, usable[name], reasons, splitting.max_errors)
+        chunks.check_rejects(name, usable[name], reasons, splitting.max_errors)
     return replace(census, paths=sorted(census.paths))
 
 
@@ -202,7 +200,9 @@ def _recut(paths: list[Path], ranges: int) -> list[list[Path]]:
     groups = [paths[i : i + ranges] for i in range(0, len(paths), ranges)]
     done: dict[Path, list[Path]] = {}
     with bar("Sorting", len(groups)) as progress:
-        for group, recut in datasets.map_items(lambda g: (g, spills.recut(g, ranges)), groups):
+        for group, recut in datasets.map_items(
+            lambda g: (g, partition.recut_spills(g, ranges)), groups
+        ):
             done[group[0]] = recut
             for path in group:
                 path.unlink()

@@ -3,24 +3,22 @@
 import time
 from dataclasses import dataclass, replace
 
-from textray import places
 from textray.cluster import resources, visibility
 from textray.cluster.datasets import Failure
 from textray.console import say
-from textray.corpus.chunks import Remainder
-from textray.corpus.discovery import Skip
-from textray.corpus.results import PARTS, SUCCESS
+from textray.corpus.chunks import PendingChunks
+from textray.corpus.discovery import PARTS, SUCCESS, Skip
 from textray.corpus.sources import Source
 from textray.errors import TextrayError
-from textray.folders import Output
 from textray.inference.config import StoredModel
-from textray.inference.profile import Profile, Sums
+from textray.inference.drift import DriftSums, Profile
 from textray.jobs import ScoreJob
 from textray.pipelines import actors, models
-from textray.scoring import parts, plan
-from textray.scoring.ledger import Ledger
-from textray.scoring.plan import Conflict, Plan
+from textray.scoring import manifest, parts
+from textray.scoring.manifest import Conflict, Plan, ScoreManifest
 from textray.scoring.writer import Failures, Writer
+from textray.storage import paths
+from textray.storage.folders import Output
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Scores:
 
 def score(job: ScoreJob) -> Scores:
     began, failures = time.monotonic(), Failures()
-    output = Output(places.locate(job.out).resolve(), SUCCESS, PARTS)
+    output = Output(paths.locate(job.out).resolve(), SUCCESS, PARTS)
     with output.locked() as confirm:
         model, left = _plan(job, output, failures)
         writer = Writer(output, left, confirm, failures)
@@ -68,7 +66,7 @@ def score(job: ScoreJob) -> Scores:
     )
 
 
-def _drift(model: StoredModel, sums: Sums) -> Drift:
+def _drift(model: StoredModel, sums: DriftSums) -> Drift:
     scored, usual = (
         model.profiler().profile(sums),
         model.baseline.profile if model.baseline else None,
@@ -76,7 +74,9 @@ def _drift(model: StoredModel, sums: Sums) -> Drift:
     return Drift(scored, usual, scored.departures(usual) if usual else [])
 
 
-def _score(job: ScoreJob, model: StoredModel, remainders: list[Remainder], writer: Writer) -> None:
+def _score(
+    job: ScoreJob, model: StoredModel, remainders: list[PendingChunks], writer: Writer
+) -> None:
     pool = actors.Pool.fit(resources.suited(job.hardware, model.families), job.precision)
     sources = [remainder.source for remainder in remainders]
     needs = visibility.of_inputs(sources) + visibility.of_out(writer.folder)
@@ -86,7 +86,7 @@ def _score(job: ScoreJob, model: StoredModel, remainders: list[Remainder], write
     if job.precision == "int8" and model.int8:
         say(model.int8.summary())
     writer.begin()
-    for result in pool.run("Scoring", parts.score, model, remainders):
+    for result in pool.run("Scoring", parts.score_chunk, model, remainders):
         if isinstance(result, Failure):
             writer.fail(result.file, result.error)
         else:
@@ -104,7 +104,9 @@ def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredMode
     uri, model = models.load(unfinished.model if unfinished and pinned else job.model)
     model.check_precision(job.precision)
     options = {"text": list(job.reading.text), "keep": list(job.keep), "precision": job.precision}
-    wanted = Ledger(uri, job.model, model.digest, options | {"encoding": job.reading.encoding})
+    wanted = ScoreManifest(
+        uri, job.model, model.digest, options | {"encoding": job.reading.encoding}
+    )
 
     def find(skip: Skip) -> list[Source]:
         reading, out = job.reading, output.folder
@@ -115,7 +117,7 @@ def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredMode
             raise Conflict("it does not say which model and inputs its parts are from")
         if difference := earlier.difference(wanted):
             raise Conflict(difference)
-        left = plan.make(
+        left = manifest.make_plan(
             replace(wanted, inputs=earlier.inputs, finished=earlier.finished), output.folder, find
         )
     except Conflict as conflict:
@@ -126,17 +128,17 @@ def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredMode
                 f"--out {output.folder} cannot go on with this command: {conflict}.\n"
                 f"{way} another --out, or pass --overwrite to score everything anew."
             ) from None
-        return model, plan.make(wanted, None, find)
+        return model, manifest.make_plan(wanted, None, find)
     if unfinished:
         say(f"Resuming an unfinished run of {uri}, with {left.rows_done:,} rows done.")
     return model, left
 
 
-def _earlier(output: Output, overwrite: bool) -> Ledger | None:
+def _earlier(output: Output, overwrite: bool) -> ScoreManifest | None:
     if overwrite and output.is_sealed():
         return None
     try:
-        return Ledger.read(output.folder)
+        return ScoreManifest.read(output.folder)
     except TextrayError:  # it is damaged, or from a newer textray
         if not overwrite:
             raise

@@ -11,13 +11,13 @@ from typing import Any
 
 import yaml
 
-from textray import places
 from textray.cluster.submission import Jobs
 from textray.cluster.visibility import SHARE
 from textray.corpus import hub
 from textray.errors import require
+from textray.jobs import FILE_SETTINGS
 from textray.pipelines import models
-from textray.settings import FILE_SETTINGS
+from textray.storage import paths
 
 PACKAGE = Path(__file__).parents[1]
 READ = ("data", "test", "analogies", "wordsim", *FILE_SETTINGS)
@@ -67,15 +67,15 @@ def _for_cluster(command: str, key: str, value: Any, needed: dict[str, str]) -> 
         return value
     if key in MODELS and models.is_registered(value):
         return value
-    if places.is_uri(value):
-        places.check_uri(value)
+    if paths.is_uri(value):
+        paths.check_uri(value)
         return value
     on_the_hub = value in hub.CORPORA or (key == "sentences" and value[0] not in "/~.")
     if key in READ and on_the_hub and not Path(value).exists():
         return value
 
     # `~` is the cluster's, unless it names something here.
-    meant = places.absolute(value) if value.startswith("~") else str(Path(value).absolute())
+    meant = paths.absolute(value) if value.startswith("~") else str(Path(value).absolute())
     if key not in WRITTEN:
         needed[meant] = f"{meant} ({key.rstrip('_')})"
     elif not meant.startswith("~"):  # it may be new, in a folder that only this machine has

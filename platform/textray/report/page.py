@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 from textray.console import counted
-from textray.report.review import Evaluation, Mistake
+from textray.report.evaluation import Evaluation, Mistake
 from textray.training.metrics import interval
 
 TEMPLATE = "page.html.jinja"

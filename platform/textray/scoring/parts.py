@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from textray import places
 from textray.corpus.chunks import Chunk
-from textray.corpus.results import PARTS
-from textray.inference.profile import Sums
-from textray.places import Place
+from textray.corpus.discovery import PARTS
+from textray.inference.drift import DriftSums
+from textray.storage import paths
+from textray.storage.paths import AnyPath
 
 if TYPE_CHECKING:
     from textray.inference.classifier import Classifier
@@ -47,7 +47,7 @@ class Part:
         return range(self.first_row, self.first_row + self.rows)
 
 
-def score(classifier: "Classifier", chunk: Chunk) -> tuple[Part, bytes, Sums]:
+def score_chunk(classifier: "Classifier", chunk: Chunk) -> tuple[Part, bytes, DriftSums]:
     records, fields = chunk.records, chunk.usable["fields"]
     probabilities = classifier.probabilities(fields)
     scores = classifier.columns(probabilities, records["error"])
@@ -67,22 +67,22 @@ def score(classifier: "Classifier", chunk: Chunk) -> tuple[Part, bytes, Sums]:
     return part, sink.getvalue().to_pybytes(), classifier.profiler.sums(fields, probabilities)
 
 
-def listed(folder: Place) -> defaultdict[int, list[Place]]:
+def listed(folder: AnyPath) -> defaultdict[int, list[AnyPath]]:
     """By the number of their input."""
     found = defaultdict(list)
-    for name in sorted(places.names_in(folder)):
+    for name in sorted(paths.names_in(folder)):
         if match := re.fullmatch(PARTS, name):
             found[int(match[1])].append(folder / name)
     return found
 
 
-def read_all(paths: Collection[Place]) -> list[Part | None]:
+def read_all(paths: Collection[AnyPath]) -> list[Part | None]:
     """None for one that is damaged, or has no footer of ours."""
     with ThreadPoolExecutor(READERS) as pool:
         return list(pool.map(_read, paths))
 
 
-def kept_columns(path: Place) -> list[pa.Field]:
+def kept_columns(path: AnyPath) -> list[pa.Field]:
     with path.open("rb") as stream:
         return list(pq.read_schema(stream))[OWN_COLUMNS:]
 
@@ -96,7 +96,7 @@ def errors_of(parts: Iterable[Part]) -> Counter[str]:
     return sum((part.errors for part in parts), Counter[str]())
 
 
-def _read(path: Place) -> Part | None:
+def _read(path: AnyPath) -> Part | None:
     try:
         with path.open("rb") as stream:
             content = json.loads(pq.read_metadata(stream).metadata[FOOTER_KEY])

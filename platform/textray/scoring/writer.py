@@ -5,18 +5,17 @@ So a worker that outlives its job, or does a chunk twice, cannot touch the folde
 
 from dataclasses import replace
 
-from textray import places
 from textray.console import counted, say
-from textray.corpus.chunks import Remainder
-from textray.corpus.inventory import Inventory
+from textray.corpus.chunks import PendingChunks
+from textray.corpus.files import Inventory
 from textray.errors import TextrayError, require
-from textray.folders import Output
-from textray.inference.profile import Sums
-from textray.locks import Confirm
+from textray.inference.drift import DriftSums
 from textray.scoring import parts
+from textray.scoring.manifest import Pending, Plan
 from textray.scoring.parts import Part
-from textray.scoring.plan import Pending, Plan
-from textray.stored import write_file
+from textray.storage import paths
+from textray.storage.folders import Confirm, Output
+from textray.storage.paths import write_file
 
 MOST_NAMED = 10
 
@@ -45,11 +44,13 @@ class Writer:
         self.confirm, self.failures = confirm, failures
         self.pending = {each.entry.number: each for each in plan.pending}
         self.failed: set[int] = set()
-        self.new_rows, self.sums = 0, Sums()
+        self.new_rows, self.sums = 0, DriftSums()
 
-    def remainders(self) -> list[Remainder]:
+    def remainders(self) -> list[PendingChunks]:
         return [
-            Remainder(each.source, number, {chunk: part.span for chunk, part in each.parts.items()})
+            PendingChunks(
+                each.source, number, {chunk: part.span for chunk, part in each.parts.items()}
+            )
             for number, each in self.pending.items()
             if each.source and not parts.are_all(each.parts)
         ]
@@ -60,11 +61,11 @@ class Writer:
         if self.plan.anew:
             self.output.clear()
         for path in self.plan.void:
-            places.remove(path)
+            paths.remove(path)
         self.plan = replace(self.plan, void=[], anew=False)
         self.plan.ledger.begin(self.folder)
 
-    def write(self, part: Part, content: bytes, sums: Sums) -> None:
+    def write(self, part: Part, content: bytes, sums: DriftSums) -> None:
         if part.chunk not in (written := self.pending[part.file].parts):
             self.confirm()
             write_file(self.folder / part.name, content)

@@ -42,13 +42,13 @@ class Entry:
 
     def job(self, asked: TrainJob) -> TrainJob:
         """A network's rate would freeze a linear model, so `lr` is for the networks alone."""
-        shape = models.family(self.family).shape(**self.settings)
+        shape = models.family(self.family).settings_type(**self.settings)
         recipe = asked.training if self.is_network else replace(asked.training, lr=None)
-        return replace(asked, model=self.family, shape=shape, training=recipe)
+        return replace(asked, model=self.family, model_settings=shape, training=recipe)
 
     def schedule(self, asked: TrainJob, facts: Facts) -> Schedule:
         job = self.job(asked)
-        return Schedule.of(job.training, facts.rows, job.shape.pace)
+        return Schedule.of(job.training, facts.rows, job.model_settings.training_defaults)
 
     def seconds(self, asked: TrainJob, facts: Facts) -> float:
         """Roughly, for its model and its folds."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax
 
-from textray.training import temperature
+from textray.training import metrics
 from textray.training.metrics import Z, interval
 
 LEAST_GAIN = 0.01  # as a share of the log loss; on many rows, even less would be beyond the noise
@@ -57,8 +57,8 @@ def standings(
 
     def candidate(*families: str) -> _Candidate:
         logits = [answers[family].logits for family in families]
-        fitted = temperature.fit(logits, labels)
-        logs = log_softmax(temperature.blend(logits, fitted), axis=1)
+        fitted = metrics.fit_temperatures(logits, labels)
+        logs = log_softmax(metrics.blend_logits(logits, fitted), axis=1)
         return _Candidate(
             temperatures=dict(zip(families, fitted, strict=True)),
             right=weights * (logs.argmax(axis=1) == labels),

@@ -1,18 +1,103 @@
-"""The encoder of the character networks, with no Python loop over rows but pinyin's."""
+"""Which id each character gets.
 
+The encoder of the character networks, with no Python loop over rows but pinyin's.
+"""
+
+import string
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textray.settings import EncoderKind
-from textray.text import alphabets, normalise, pinyin
-from textray.text.alphabets import Alphabet
+from textray.jobs import EncoderKind
+from textray.text import chinese, normalise
 from textray.text.encoder import Encoder
 from textray.text.normalise import join
-from textray.text.ragged import Ragged, offsets_of, ranges
+from textray.text.ragged import PADDING, Ragged, offsets_of, ranges
+
+Unit = Literal["byte", "character"]
+
+MAX_LEARNED_SYMBOLS = 8000
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    """Symbol `i` has id `i + 1`. Id 0 is padding."""
+
+    name: str
+    symbols: str
+    unit: Unit = "character"
+    unknown: bool = True  # whether other symbols share an id of their own, or are padding
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.symbols) + self.unknown
+
+    @property
+    def other(self) -> int:
+        """The id of a symbol outside the alphabet."""
+        return self.size - 1 if self.unknown else PADDING
+
+    def ids(self, codes: np.ndarray) -> np.ndarray:
+        return self._table.take(codes, mode="clip")
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        """The id of each code. The last entry stands for all higher codes."""
+        table = np.full(ord(max(self.symbols)) + 2, self.other, np.min_scalar_type(self.size - 1))
+        for slot, symbol in enumerate(self.symbols):
+            table[ord(symbol)] = slot + 1  # of two equal symbols the later wins, as in Crepe
+        return table
+
+
+_ALPHANUMERIC = string.ascii_lowercase + string.digits
+
+# The hyphen is there twice, as it was for the published results.
+CREPE = Alphabet(
+    "paper", _ALPHANUMERIC + "-,;.!?:'\"/\\|_@#$%^&*~`+-=<>()[]{}", unit="byte", unknown=False
+)
+CONNEAU = Alphabet("paper", _ALPHANUMERIC + "-,;.!?:'\"/|_#$%^&*~`+=<>()[]{} ")
+BYTES = Alphabet("bytes", "".join(map(chr, range(256))), unit="byte", unknown=False)
+
+
+def codes(texts: pa.LargeStringArray, unit: Unit) -> Ragged:
+    """The texts' UTF-8 bytes or code points, straight from Arrow's buffer."""
+    _, offset_buffer, data = texts.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64)[texts.offset :][: len(texts) + 1]
+    utf8 = np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
+    if unit == "byte" or utf8.max(initial=0) < 128:
+        return Ragged(utf8, offsets - offsets[0])
+    points = np.frombuffer(utf8.tobytes().decode().encode("utf-32-le"), "<u4")
+    return Ragged(points, offsets_of(pc.utf8_length(texts).to_numpy()))
+
+
+def learn(texts: pa.LargeStringArray) -> Alphabet:
+    """The commonest characters. Those seen once stay unknown, so that `unknown` gets trained."""
+    counts = np.bincount(codes(texts, "character").values, minlength=128)
+    counts[ord(" ")] += 2
+    commonest = np.argsort(-counts, kind="stable")[:MAX_LEARNED_SYMBOLS]
+    return Alphabet("learned", "".join(map(chr, commonest[counts[commonest] > 1])))
+
+
+def covers(alphabet: Alphabet, texts: pa.LargeStringArray) -> bool:
+    """Whether it spells 99% of the characters, and at least half of 99.5% of the texts."""
+    points = codes(texts, "character")
+    missing = ~np.isin(points.values, [ord(c) for c in alphabet.symbols + string.whitespace])
+    per_text = np.diff(offsets_of(missing)[points.offsets])
+    return bool(missing.mean() <= 0.01 and np.mean(per_text > points.lengths / 2) <= 0.005)
+
+
+def coverage(alphabet: Alphabet, texts: pa.LargeStringArray) -> tuple[float, str]:
+    """The share of the characters that it spells, and the ten commonest of the others."""
+    counts = np.bincount(codes(texts, "character").values, minlength=256)
+    missing = counts.copy()
+    missing[[ord(c) for c in alphabet.symbols + string.whitespace]] = 0
+    commonest = np.argsort(-missing, kind="stable")[: min(10, np.count_nonzero(missing))]
+    return float(1 - missing.sum() / counts.sum()), "".join(map(chr, commonest))
+
 
 PINYIN_SAMPLE = 2**19  # characters
 
@@ -26,7 +111,7 @@ class Characters(Encoder):
 
     def __post_init__(self) -> None:
         if self.pinyin:
-            pinyin.check_installed()
+            chinese.check_pinyin_installed()
 
     @property
     def size(self) -> int:
@@ -38,20 +123,20 @@ class Characters(Encoder):
 
     @property
     def libraries(self) -> tuple[str, ...]:
-        return pinyin.LIBRARIES * self.pinyin
+        return chinese.LIBRARIES * self.pinyin
 
     @property
     def name(self) -> str:
         return "pinyin" if self.pinyin else self.alphabet.name
 
     def __call__(self, fields: pa.LargeListArray) -> Ragged:
-        codes = alphabets.codes(self.texts(fields), self.alphabet.unit)
-        lengths = np.minimum(codes.lengths, self.length)
+        points = codes(self.texts(fields), self.alphabet.unit)
+        lengths = np.minimum(points.lengths, self.length)
         if self.backward:
-            kept = ranges(codes.offsets[1:] - 1, lengths, step=-1)
+            kept = ranges(points.offsets[1:] - 1, lengths, step=-1)
         else:
-            kept = ranges(codes.offsets[:-1], lengths)
-        return Ragged(self.alphabet.ids(codes.values[kept]), offsets_of(lengths))
+            kept = ranges(points.offsets[:-1], lengths)
+        return Ragged(self.alphabet.ids(points.values[kept]), offsets_of(lengths))
 
     def texts(self, fields: pa.LargeListArray) -> pa.LargeStringArray:
         texts = join(fields, last_first=self.backward)
@@ -59,7 +144,7 @@ class Characters(Encoder):
             return texts
         # Romanising is slow, and makes a text longer. So what would be cut anyway is cut first.
         kept = (-self.length, None) if self.backward else (0, self.length)
-        return pinyin.romanise(pc.utf8_slice_codeunits(texts, *kept))
+        return chinese.romanise(pc.utf8_slice_codeunits(texts, *kept))
 
     def lengths(self, fields: pa.LargeListArray) -> np.ndarray:
         """The positions that each text needs, which may be more than it gets."""
@@ -78,9 +163,9 @@ class Characters(Encoder):
         if kind == "pinyin":
             return replace(self, pinyin=True)
         texts = join(sample)
-        if kind == "paper" or (kind == "auto" and alphabets.covers(self.alphabet, texts)):
+        if kind == "paper" or (kind == "auto" and covers(self.alphabet, texts)):
             return self
-        alphabet = alphabets.BYTES if kind == "bytes" else alphabets.learn(texts)
+        alphabet = BYTES if kind == "bytes" else learn(texts)
         return replace(self, alphabet=alphabet)
 
     def with_fitted_length(self, sample: pa.LargeListArray, usable: range) -> Self:

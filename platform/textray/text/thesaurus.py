@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from textray.errors import TextrayError, require
-from textray.places import Place
+from textray.storage.paths import AnyPath
 
 P = Q = 0.5  # the chance of r swaps goes as P^r, and that of the s-th synonym as Q^s
 WORD = re.compile(r"([^\W\d_]+(?:['\u2019][^\W\d_]+)*)")
@@ -21,7 +21,7 @@ class Thesaurus:
     synonyms: dict[str, tuple[str, ...]]  # the nearest first
 
     @classmethod
-    def read(cls, path: Place) -> Self:
+    def read(cls, path: AnyPath) -> Self:
         """A MyThes file: its encoding, then `word|N` and N lines of `(noun)|term|term...`."""
         require(path.is_file(), f"No such thesaurus: {path}")
         problem = f"{path} is no MyThes thesaurus. Name its .dat file, such as th_en_US_v2.dat."

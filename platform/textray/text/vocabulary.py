@@ -1,4 +1,7 @@
-"""The encoder of the word models: an id for each term of a vocabulary."""
+"""The encoder of the word models: an id for each term of a vocabulary.
+
+Counting terms in bounded memory.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -64,3 +67,34 @@ class Vocabulary(Encoder):
     @property
     def libraries(self) -> tuple[str, ...]:
         return ("jieba",)
+
+
+COUNTED_TERMS = 2**21  # terms
+COUNTS = pa.schema({"term": pa.large_string(), "count": pa.int64()})
+
+
+def count_terms(terms: pa.LargeStringArray) -> pa.Table:
+    return pa.table(terms.value_counts().flatten(), schema=COUNTS)
+
+
+def total_counts(parts: Iterable[pa.Table], capacity: int = COUNTED_TERMS) -> pa.Table:
+    """Exact up to `capacity` distinct terms. Past that the rarest are dropped along the way."""
+    pending = [COUNTS.empty_table()]
+    for part in parts:
+        pending.append(part)
+        if sum(map(len, pending)) > 2 * capacity:
+            pending = [_merged(pending, capacity)]
+    return _merged(pending, capacity)
+
+
+def commonest_terms(counts: pa.Table, most: int, min_count: int = 1) -> pa.Table:
+    frequent = counts.filter(pc.field("count") >= min_count)
+    return frequent.sort_by([("count", "descending"), ("term", "ascending")])[:most]
+
+
+def _merged(parts: list[pa.Table], capacity: int) -> pa.Table:
+    sums = pa.concat_tables(parts).group_by("term", use_threads=False).aggregate([("count", "sum")])
+    counts = sums.rename_columns(COUNTS.names)
+    if len(counts) <= capacity:
+        return counts
+    return counts.take(pc.sort_indices(counts, [("count", "descending")])[:capacity])

@@ -18,7 +18,7 @@ from mlflow.utils.uri import is_local_uri
 from textray.console import say
 from textray.errors import TextrayError, require
 from textray.inference.config import StoredModel
-from textray.places import Place
+from textray.storage.paths import AnyPath
 from textray.tracking import pyfunc, store
 
 R = TypeVar("R")
@@ -72,7 +72,7 @@ class Run:
     def attach_text(self, name: str, text: str) -> None:
         self._call(lambda client: client.log_text(self.id, text, name))
 
-    def attach_file(self, path: Place) -> None:
+    def attach_file(self, path: AnyPath) -> None:
         """Store a file with the run, under its own name."""
         with tempfile.TemporaryDirectory() as scratch:
             (copy := Path(scratch, path.name)).write_bytes(path.read_bytes())

@@ -16,7 +16,7 @@ from requests import RequestException
 
 from textray.console import say
 from textray.errors import TextrayError, require
-from textray.settings import home
+from textray.jobs import home
 
 R = TypeVar("R")
 

@@ -4,21 +4,23 @@ So all workers agree on every batch and on the number of steps, whatever their c
 the shards in a random order, and each shard's rows in a random order. Since a shard is an even
 sample of the corpus, that mixes the rows well while only one shard is in use. A worker's rows lie
 all over that shard, so it reads the whole file, but it copies and encodes only its own rows.
+
+Work that runs ahead of its consumer, on another thread.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from textray.corpus.examples import Examples, dealt
 from textray.corpus.ids import Augmenter, IdShard
-from textray.text.ragged import Ragged, offsets_of, ranges
+from textray.text.ragged import Examples, Ragged, dealt, offsets_of, ranges
 
 
 def rows_in(steps: int, rows: int, batch_size: int) -> int:
@@ -149,3 +151,24 @@ class Batches:
 def _load(shard: IdShard, with_texts: bool) -> _Loaded:
     examples = shard.load()
     return _Loaded(examples, examples.ids.lengths, shard.load_texts() if with_texts else None)
+
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def ahead(work: Callable[[T], R], items: Iterable[T], depth: int) -> Generator[R, None, None]:
+    """Like `map`, with up to `depth` results in the making. Closing it ends the thread."""
+    if not depth:
+        yield from map(work, items)
+        return
+    thread, coming = ThreadPoolExecutor(1), deque[Future[R]]()
+    try:
+        for item in items:
+            coming.append(thread.submit(work, item))
+            if len(coming) > depth:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
+    finally:
+        thread.shutdown(cancel_futures=True)

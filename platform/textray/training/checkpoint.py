@@ -10,8 +10,14 @@ import safetensors.torch
 from torch import Tensor
 
 from textray.inference.config import ModelConfig, StoredModel
-from textray.places import Place
-from textray.stored import document, parse_document, read_metadata, under, write_file
+from textray.storage.paths import (
+    AnyPath,
+    document,
+    parse_document,
+    read_metadata,
+    under,
+    write_file,
+)
 from textray.training.metrics import Metrics
 
 FORMAT_VERSION = 1
@@ -35,7 +41,7 @@ class Progress:
     curve: dict[int, dict[str, float]] = field(default_factory=dict)  # each validation's, by step
 
     @classmethod
-    def read(cls, folder: Place) -> Self:
+    def read(cls, folder: AnyPath) -> Self:
         if not (folder / STATE).exists():
             return cls()
         content = parse_document(
@@ -46,17 +52,17 @@ class Progress:
         return cls(**content)
 
 
-def save(folder: Place, progress: Progress, state: dict[str, Tensor]) -> None:
+def save(folder: AnyPath, progress: Progress, state: dict[str, Tensor]) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
     metadata = {"progress": document(FORMAT_VERSION, asdict(progress))}
     write_file(folder / STATE, safetensors.torch.save(tensors, metadata))
 
 
-def load(folder: Place) -> dict[str, Tensor]:
+def load(folder: AnyPath) -> dict[str, Tensor]:
     return safetensors.torch.load((folder / STATE).read_bytes())
 
 
-def best_model(folder: Place, config: ModelConfig) -> StoredModel:
+def best_model(folder: AnyPath, config: ModelConfig) -> StoredModel:
     """It is written just after the state, which stands in for it if a crash came between."""
     progress = Progress.read(folder)
     if progress.best and progress.best.step == progress.step:

@@ -11,21 +11,20 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from textray.corpus.examples import Examples
 from textray.corpus.ids import Augmenter, IdShard
 from textray.inference import devices, network
 from textray.inference.config import ModelConfig, StoredModel
 from textray.inference.engine import Engine
+from textray.jobs import Recovery
 from textray.models.packed.network import has_fixed_shapes
-from textray.places import Place
-from textray.settings import Recovery
+from textray.storage.paths import AnyPath
+from textray.text.ragged import Examples
 from textray.training import checkpoint, startup
-from textray.training.ahead import ahead
-from textray.training.batches import Batches, Noise, Share, first_rows
+from textray.training.batches import Batches, Noise, Share, ahead, first_rows
 from textray.training.checkpoint import Progress, Validated
-from textray.training.learner import Backward, Learner
-from textray.training.metrics import Metrics, Tally
+from textray.training.metrics import Metrics, MetricSums
 from textray.training.schedule import Schedule
+from textray.training.step import Backward, TrainStep
 
 REPORT_SECONDS = 1.0
 STEPS_AHEAD = 8  # that the host prepares while a GPU works
@@ -34,16 +33,16 @@ CLOCK_STEPS = 10  # how often DDP workers compare clocks, for which all must wai
 
 
 @dataclass(frozen=True)
-class Task:
+class TrainSpec:
     config: ModelConfig
     schedule: Schedule
     class_weights: np.ndarray
     train: list[IdShard]
     validation: list[IdShard]
-    checkpoint: Place  # a folder, for the best model and the latest state
+    checkpoint: AnyPath  # a folder, for the best model and the latest state
     augmenter: Augmenter | None = None
     base: StoredModel | None = None  # whose weights to start from
-    pretrained: Place | None = None  # the vectors that the network starts with
+    pretrained: AnyPath | None = None  # the vectors that the network starts with
     checkpoint_seconds: float = Recovery.checkpoint_seconds
     pause_step: int | None = None
     pause_time: float | None = None  # as `time.time` counts
@@ -80,7 +79,7 @@ class Checked:
 Event = Trained | Timed | Validated | Checked
 
 
-def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> None:
+def fit(task: TrainSpec, device: torch.device, report: Callable[[Event], None]) -> None:
     """Train on from the checkpoint, if there is one.
 
     It ends with the schedule or its `seconds`, or when validation stops improving or the loss
@@ -113,8 +112,8 @@ def fit(task: Task, device: torch.device, report: Callable[[Event], None]) -> No
 
 
 def _train(
-    task: Task,
-    learner: Learner,
+    task: TrainSpec,
+    learner: TrainStep,
     prepared: Iterator[tuple[list[Backward], int]],
     progress: Progress,
     report: Callable[[Event], None],
@@ -156,7 +155,7 @@ def _train(
             report(progress.last)
 
 
-def _learner(task: Task, device: torch.device, resuming: bool) -> Learner:
+def _learner(task: TrainSpec, device: torch.device, resuming: bool) -> TrainStep:
     torch.manual_seed(task.schedule.seed)
     net = network.build(task.config)
     net.initialise(task.schedule.paper)
@@ -168,16 +167,16 @@ def _learner(task: Task, device: torch.device, resuming: bool) -> Learner:
         net.observe(first_rows(task.train, OBSERVED_ROWS))
     half, net = devices.mixed_precision(device), net.to(device)
     sample = task.train[0].load() if device.type == "cuda" else None  # a CPU gives no second try
-    return Learner(task.config.family, net, task.schedule, task.class_weights, half, sample)
+    return TrainStep(task.config.family, net, task.schedule, task.class_weights, half, sample)
 
 
 def _check_ways(
-    task: Task,
-    learner: Learner,
+    task: TrainSpec,
+    learner: TrainStep,
     share_at: Callable[[int], Share],
     step: int,
     report: Callable[[Event], None],
-) -> Task:
+) -> TrainSpec:
     """Give the learner its fastest way, and return the task with the time that is left."""
     began = _clock(task)
     shares = [share_at(step + i).rows for i in range(startup.SAMPLE_STEPS)]
@@ -191,33 +190,33 @@ def _check_ways(
     return replace(task, seconds=max(task.seconds - (_clock(task) - began), task.seconds / 2))
 
 
-def _clock(task: Task) -> float:
+def _clock(task: TrainSpec) -> float:
     """The time, the same on all workers. It stands still for a task that has no use for it."""
     if task.pause_time is None and task.seconds is None:
         return 0
     return max(devices.gather(time.time()))
 
 
-def _keep_if_best(task: Task, learner: Learner, progress: Progress) -> None:
+def _keep_if_best(task: TrainSpec, learner: TrainStep, progress: Progress) -> None:
     """Always after the state is saved, which can then stand in for a model that was not."""
     if progress.best and progress.best.step == progress.step:
         network.store(task.config, learner.network).write(task.checkpoint)
 
 
-def _validate(task: Task, learner: Learner, mine: Examples) -> tuple[Metrics, float]:
+def _validate(task: TrainSpec, learner: TrainStep, mine: Examples) -> tuple[Metrics, float]:
     """The metrics of all workers' rows, and the rows that this one scored in a second."""
     learner.synchronise()
-    labels, tally, speed = task.config.labels, Tally(), 0.0
+    labels, tally, speed = task.config.labels, MetricSums(), 0.0
     if len(mine):
         engine = Engine(task.config.family, learner.network, learner.device)
         began = time.perf_counter()
         probabilities = engine.probabilities(mine.ids)
         speed = len(mine) / (time.perf_counter() - began)
-        tally = Tally.of(probabilities, [labels[i] for i in mine.labels], labels)
-    return sum(devices.gather(tally), Tally()).metrics(labels), speed
+        tally = MetricSums.of(probabilities, [labels[i] for i in mine.labels], labels)
+    return sum(devices.gather(tally), MetricSums()).metrics(labels), speed
 
 
-def _judge(task: Task, progress: Progress, metrics: Metrics, out_of_time: bool) -> Progress:
+def _judge(task: TrainSpec, progress: Progress, metrics: Metrics, out_of_time: bool) -> Progress:
     def merit(measured: Metrics) -> tuple[float, float]:
         return measured.weighted_accuracy(task.class_weights), -measured.log_loss
 

@@ -1,15 +1,31 @@
-"""Each recipe's optimisers. A group's `scale` is its rate as a multiple of the schedule's."""
+"""Each recipe's optimisers. A group's `scale` is its rate as a multiple of the schedule's.
 
+Adagrad with one accumulator for each row of a table.
+
+A row that a batch does not touch stays as it is. So a step costs what the batch holds, however
+large the table, and a sparse gradient gives what the dense one would.
+
+Muon (Jordan et al., 2024) for convolution kernels.
+
+It steps along the momentum with all singular values set near 1, so that rare n-grams are learned
+as fast as common ones. torch's own takes only matrices, one at a time, and works in bf16 on any
+processor, which is very slow on those that must emulate it.
+"""
+
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
+from torch import Tensor
 from torch.nn import BatchNorm1d
 from torch.optim import SGD, AdamW, Optimizer
 
+from textray.inference.devices import all_have_bf16, rank_and_workers
 from textray.models.base import CharacterNetwork, Network
-from textray.models.tables import divide
-from textray.training.adagrad import RowAdagrad
-from textray.training.muon import Muon
+from textray.models.layers import divide
+from textray.models.packed.network import has_fixed_shapes
 from textray.training.schedule import Schedule
 
 MOMENTUM = 0.9
@@ -30,7 +46,7 @@ def for_recipe(network: Network, schedule: Schedule) -> list[Optimizer]:
         return _for_characters(network, decay)
 
     tables, rest = divide(network)
-    delicate = set(network.delicate())
+    delicate = set(network.pretrained_parameters())
     by_rows = [
         {
             "params": [table.weight],
@@ -68,3 +84,134 @@ def _for_characters(network: CharacterNetwork, decay: float) -> list[Optimizer]:
     if any(isinstance(layer, BatchNorm1d) for layer in network.modules()):
         muon.param_groups[0]["scale"] = NORMALISED_SCALE
     return [AdamW(groups, betas=BETAS, fused=True), muon]
+
+
+class RowAdagrad(torch.optim.Optimizer):
+    def __init__(self, groups: list[dict[str, Any]]) -> None:
+        """Below a group's `floor`, gradients count in proportion, as in SGD."""
+        super().__init__(groups, {"lr": 0})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            [table] = group["params"]
+            if "squares" not in self.state[table]:
+                self.state[table]["squares"] = table.new_zeros(len(table), 1)
+            squares, gradient = self.state[table]["squares"], table.grad
+            gradient = gradient.coalesce() if gradient.is_sparse else gradient.to_sparse(1)
+            rows, values = gradient.indices()[0], gradient.values()
+
+            new = values.square().mean(dim=1, keepdim=True)
+            sums = squares.index_select(0, rows) + new
+            squares.index_copy_(0, rows, sums)
+            weights = table.index_select(0, rows)
+            update = values * (sums + group["floor"] ** 2).rsqrt()
+            if group["weight_decay"]:
+                update += group["weight_decay"] * weights * (new > 0)
+            table.index_copy_(0, rows, weights.sub_(update, alpha=group["lr"]))
+
+
+MUON_MOMENTUM = 0.95
+NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+ADAM_RMS = 0.2  # updates are scaled to AdamW's usual size, so that both take like rates
+SPARE_WORK = 2**32  # multiplications that padding may add to a stack's product, on a GPU
+
+
+class Muon(torch.optim.Optimizer):
+    # So `GradScaler` leaves `found_inf` here, on the device, and does not wait to read it.
+    _step_supports_amp_scaling = True
+    found_inf: Tensor
+
+    def __init__(self, kernels: Sequence[Tensor], lr: float, weight_decay: float) -> None:
+        super().__init__(kernels, {"lr": lr, "weight_decay": weight_decay})
+        self.on_gpu = has_fixed_shapes(kernels[0].device)
+        self.in_bf16 = all_have_bf16(kernels[0].device) and kernels[0].dtype == torch.float32
+        self.stacks = _stacks(kernels, SPARE_WORK if self.on_gpu else 0)
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        [group] = self.param_groups
+        kernels, lr = group["params"], group["lr"]
+        if hasattr(self, "found_inf"):
+            overflowed = self.found_inf.reshape(()) > 0
+            lr = lr * ~overflowed
+            for kernel in kernels:
+                kernel.grad.masked_fill_(overflowed, 0)
+        for kernel in kernels:
+            if "momentum" not in self.state[kernel]:
+                self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+        gradients = [kernel.grad for kernel in kernels]
+        momenta = [self.state[kernel]["momentum"] for kernel in kernels]
+        torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
+        ahead = torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM)
+
+        torch._foreach_mul_(kernels, 1 - lr * group["weight_decay"])
+        updates = self._updates(dict(zip(kernels, ahead, strict=True)))
+        for stack, update in zip(self.stacks, updates, strict=True):
+            torch._foreach_sub_(stack.kernels, stack.views(update.mul_(stack.scales * lr)))
+
+    def _updates(self, directions: dict[Tensor, Tensor]) -> list[Tensor]:
+        """Workers hold the same gradients. CPUs share the work out; a GPU is quicker alone."""
+        rank, workers = (0, 1) if self.on_gpu else rank_and_workers()
+        updates = []
+        for number, stack in enumerate(self.stacks):
+            matrices = stack.scales.new_zeros(stack.shape)
+            if number % workers == rank:
+                torch._foreach_copy_(stack.views(matrices), [directions[k] for k in stack.kernels])
+                matrices.copy_(_orthogonalise(matrices, self.in_bf16))
+            updates.append(matrices)
+        if workers > 1:
+            for number, update in enumerate(updates):
+                dist.broadcast(update, number % workers)
+        return updates
+
+
+class _Stack:
+    """Kernels as matrices of one shape. The zeros that pad them stay zeros, and change nothing."""
+
+    def __init__(self, kernels: list[Tensor]) -> None:
+        self.kernels, self.shape = kernels, (len(kernels), *_common_shape(kernels))
+        scales = [ADAM_RMS * math.sqrt(max(_common_shape([kernel]))) for kernel in kernels]
+        self.scales = kernels[0].new_tensor(scales)[:, None, None]
+
+    def views(self, matrices: Tensor) -> list[Tensor]:
+        """Each kernel's part of the stack, in its own shape."""
+        return [
+            matrix[: len(kernel), : math.prod(kernel.shape[1:])].unflatten(1, kernel.shape[1:])
+            for matrix, kernel in zip(matrices, self.kernels, strict=True)
+        ]
+
+
+def _stacks(kernels: Sequence[Tensor], spare_work: int) -> list[_Stack]:
+    """Stack the kernels, the largest first, as long as their padding adds only so much work."""
+    groups: list[list[Tensor]] = []
+    for kernel in sorted(kernels, key=lambda kernel: _work([kernel]), reverse=True):
+        joined = [*groups[-1], kernel] if groups else []
+        if joined and _work(joined) - sum(_work([each]) for each in joined) <= spare_work:
+            groups[-1] = joined
+        else:
+            groups.append([kernel])
+    return [_Stack(group) for group in groups]
+
+
+def _common_shape(kernels: Sequence[Tensor]) -> tuple[int, int]:
+    return max(map(len, kernels)), max(math.prod(kernel.shape[1:]) for kernel in kernels)
+
+
+def _work(kernels: Sequence[Tensor]) -> int:
+    """The multiplications in one product of their stack with its transpose."""
+    rows, columns = _common_shape(kernels)
+    return len(kernels) * rows * columns * min(rows, columns)
+
+
+def _orthogonalise(x: Tensor, in_bf16: bool) -> Tensor:  # [matrices, rows, columns]
+    if x.shape[1] > x.shape[2]:
+        return _orthogonalise(x.mT, in_bf16).mT
+    x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7)
+    if in_bf16:
+        x = x.bfloat16()
+    a, b, c = NEWTON_SCHULZ
+    for _ in range(ITERATIONS):
+        gram = torch.bmm(x, x.mT)
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

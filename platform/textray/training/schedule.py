@@ -9,8 +9,8 @@ import numpy as np
 
 from textray.corpus.labels import spelt_as, tidy
 from textray.errors import require, suggest
-from textray.models.base import Pace
-from textray.settings import Recipe
+from textray.jobs import Recipe
+from textray.models.base import TrainingDefaults
 
 WARM_UP = 0.1
 SLACK = 0.05  # by which the clock may lead, so that a run that fits its time is not changed by it
@@ -34,7 +34,7 @@ class Schedule:
     seed: int
 
     @classmethod
-    def of(cls, recipe: Recipe, rows: int, pace: Pace) -> Self:
+    def of(cls, recipe: Recipe, rows: int, pace: TrainingDefaults) -> Self:
         paper = recipe.recipe == "paper"
         if paper:
             batch_size = recipe.batch_size or 128

@@ -5,9 +5,16 @@ gradients are held to the plain network's in float32. No fixed bound would do: i
 changes what max pooling and k-max pick, and so moves the plain VDCNN-9's own gradient by almost
 half its length. So a way may stray twice as far as the plain network does in the same 16 bits.
 Such noise hardly changes a gradient's norm, which is therefore checked too, layer by layer.
+
+A packed network's step as CUDA graphs: forward and backward for each size, and the update.
+
+The update is a graph of its own, so that pieces can add up and workers can sum their gradients
+before it.
 """
 
-from collections.abc import Sequence
+import math
+import warnings
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -15,12 +22,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from textray.corpus.examples import Examples
-from textray.inference import devices, graphs
-from textray.inference.selection import CAPTURED, COMPILED, PACKED, Selection, least_seconds
-from textray.models.packed.strip import Layout, Size
-from textray.training import capture, memory
-from textray.training.learner import Learner, Way
+from textray.inference import devices, gpu
+from textray.inference.gpu import CAPTURED, COMPILED, PACKED, Graph, Selection, least_seconds
+from textray.models.packed.strip import Layout, Size, rounded_up
+from textray.text.ragged import Examples
+from textray.training import step
+from textray.training.step import Backward, TrainStep, Way
 
 SAMPLE_STEPS = 16  # whose rows the check draws on
 ROUGHNESS = 2  # a way may stray this many times as far as the plain network does,
@@ -54,26 +61,26 @@ class Outcome(NamedTuple):
 
 
 def choose_way(
-    learner: Learner, shares: Sequence[Examples], steps: int, most_seconds: float
+    learner: TrainStep, shares: Sequence[Examples], steps: int, most_seconds: float
 ) -> Selection[Way]:
     """`shares` are this worker's next rows. The job has so many `steps`, or less time, to go."""
     pieces = [piece for share in shares for piece in learner.pieces(share)]
-    sizes = capture.sizes_for(learner, pieces)
+    sizes = sizes_for(learner, pieces)
 
     with learner.unchanged(), learner.packed.without_dropout():
         check = Check(learner, pieces, sizes)
 
         def captured(compiling: bool) -> Way:
-            way = capture.captured_way(learner, sizes, check.smallest, compiling)
+            way = captured_way(learner, sizes, check.smallest, compiling)
             # Its graphs keep their memory, and the largest piece must still fit beside them.
-            check.backward(way, memory.longest_rows(Examples.concatenate(pieces), learner.at_once))
+            check.backward(way, step.longest_rows(Examples.concatenate(pieces), learner.at_once))
             return way
 
         selection = Selection("step", check.plain, check.agrees, check.seconds, devices.gather)
         selection.consider(PACKED, learner.packed_way)
         selection.consider(CAPTURED, partial(captured, compiling=False))
         each_step = max(devices.gather(len(pieces) / len(shares))) * selection.seconds
-        if min(steps * each_step, most_seconds) * COMPILE_SAVES > graphs.COMPILE_SECONDS:
+        if min(steps * each_step, most_seconds) * COMPILE_SAVES > gpu.COMPILE_SECONDS:
             selection.consider(COMPILED, partial(captured, compiling=True))
     learner.way = selection.way
     return selection
@@ -82,7 +89,9 @@ def choose_way(
 class Check:
     """Holds ways to the plain network, on one piece for each size of strip."""
 
-    def __init__(self, learner: Learner, pieces: Sequence[Examples], sizes: Sequence[Size]) -> None:
+    def __init__(
+        self, learner: TrainStep, pieces: Sequence[Examples], sizes: Sequence[Size]
+    ) -> None:
         self.learner, layout = learner, learner.packed.layout
         self.smallest = min(pieces, key=lambda piece: layout.needed(piece.ids).cells)
         pool = Examples.concatenate(pieces)
@@ -162,3 +171,54 @@ def _even(piece: Examples) -> np.ndarray:
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
     """As one vector on the host, where it takes none of the card's memory."""
     return torch.cat([torch.empty(0), *(each.detach().cpu().float().flatten() for each in tensors)])
+
+
+# A strip's room, in standard deviations above a piece's mean cells. The first holds 98% of pieces,
+# and is the only one worth compiling. The rare piece that overflows the last runs uncaptured.
+DEVIATIONS = 2, 6
+
+
+def sizes_for(learner: TrainStep, pieces: Sequence[Examples]) -> list[Size]:
+    """The strips to record graphs for, the usual one first, from a sample of a worker's pieces."""
+    layout, batch_size = learner.packed.layout, learner.schedule.batch_size
+    spans = np.concatenate([layout.spans(piece.ids.lengths) for piece in pieces])
+    longest = int(layout.spans(np.array(layout.length)))
+    rows = min(max(map(len, pieces)) + 1, learner.at_once)  # batches differ by a row
+
+    # Rows are dealt by length. So a piece varies only as its whole batch does, but for one row.
+    usual = rows * spans.mean() + (longest if rows < batch_size else 0)
+    deviation = rows * spans.std() / math.sqrt(batch_size)
+    room = [min(math.ceil(usual + times * deviation), rows * longest) for times in DEVIATIONS]
+    cells = {rounded_up(layout.spare_cells + each, sizes=64) for each in room}
+    return [Size(math.ceil(rows / 8) * 8, each) for each in sorted(cells)]  # for tensor cores
+
+
+def captured_way(
+    learner: TrainStep, sizes: Sequence[Size], example: Examples, compiling: bool
+) -> Way:
+    """Recording takes real steps on the `example`, which the caller must undo."""
+    recorder, uncaptured = gpu.Recorder(learner.device), learner.packed_way()
+    recorded, loss_weights = {}, np.full(len(example), 1 / len(example))
+    for size in reversed(sizes):  # the largest first, so that the others can reuse its memory
+        loss = learner.packed_loss
+        if compiling and size == sizes[0]:
+            loss = gpu.compiled(loss)
+        inputs = learner.pack(example, loss_weights, size)
+        recorded[size] = Graph(partial(learner.backward, loss), inputs, learner.device, recorder)
+
+    def prepare(rows: Examples, loss_weights: np.ndarray) -> Backward:
+        size = gpu.smallest_that_holds(recorded, learner.packed.layout.needed(rows.ids))
+        if size is None:
+            return uncaptured.prepare(rows, loss_weights)
+        return partial(recorded[size], learner.pack(rows, loss_weights, size))
+
+    return Way(prepare, captured_update(learner, recorder))
+
+
+def captured_update(learner: TrainStep, recorder: gpu.Recorder) -> Callable[[], None]:
+    for optimiser in learner.optimisers:
+        for group in optimiser.param_groups:
+            group["capturable"] = learner.device.type == "cuda"
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*capturable=True")  # of the runs before the recording
+        return recorder.record(learner.update)

@@ -16,8 +16,7 @@ import pyarrow.compute as pc
 
 from textray.corpus.files import MAX_RECORD, File
 from textray.errors import TextrayError, require
-from textray.places import Place
-from textray.stored import atomically
+from textray.storage.paths import AnyPath, atomically
 from textray.text.vocabulary import FIRST_TERM, Vocabulary
 
 BINARY = ".bin"
@@ -47,7 +46,7 @@ def fold(word: str) -> str:
     return unicodedata.normalize("NFKC", word).lower()
 
 
-def read(path: Place, first: int = 0, among: Set[str] = frozenset()) -> Vectors:
+def read(path: AnyPath, first: int = 0, among: Set[str] = frozenset()) -> Vectors:
     """The first words, and the wanted ones. Of `Apple` and `apple`, the earlier is the commoner."""
     require(path.is_file(), f"No such file of vectors: {path}")
     file, missing = File(str(path), path), set(among)
@@ -72,7 +71,7 @@ def read(path: Place, first: int = 0, among: Set[str] = frozenset()) -> Vectors:
     return Vectors(list(found), matrix)
 
 
-def write(path: Place, vectors: Vectors) -> None:
+def write(path: AnyPath, vectors: Vectors) -> None:
     """The name says whether it is binary, and how it is compressed."""
     file = File(str(path), path)
     with atomically(path) as stream:

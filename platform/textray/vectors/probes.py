@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from textray import places
 from textray.corpus.files import File
 from textray.errors import require
-from textray.settings import Probing
+from textray.jobs import Probing
+from textray.storage import paths
 from textray.text.words import GLUE
 from textray.vectors.files import Vectors, fold
 
@@ -101,7 +101,7 @@ def _rows(name: str | None, pattern: str, form: str) -> list[list[str]]:
     """`#` starts a comment and `:` a section. A header starts with `Word 1`."""
     if name is None:
         return []
-    require((path := places.locate(name)).is_file(), f"No such file: {name}")
+    require((path := paths.locate(name)).is_file(), f"No such file: {name}")
     rows = []
     for number, line in _lines(File(name, path)):
         if found := len(line) <= LONGEST_LINE and re.fullmatch(pattern, line):

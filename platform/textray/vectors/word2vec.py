@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from textray.console import bar
 from textray.errors import require
-from textray.settings import Embedding
-from textray.stored import atomically
-from textray.text import counts, words
+from textray.jobs import Embedding
+from textray.storage.paths import atomically
+from textray.text import vocabulary, words
 from textray.vectors.files import Vectors
 
 LEAST_EPOCHS, MOST_EPOCHS, EFFORT = 5, 20, 10**7  # unasked, the epochs come to so many words
@@ -28,8 +28,8 @@ def train(
 
     sizes: list[int] = []
     with atomically(corpus := folder / "tokens.txt", durable=False) as stream:
-        counted = counts.total(_written(texts, stream, sizes.append))
-    known = counts.commonest(counted, how.most_words, how.min_count).to_pydict()
+        counted = vocabulary.total_counts(_written(texts, stream, sizes.append))
+    known = vocabulary.commonest_terms(counted, how.most_words, how.min_count).to_pydict()
     require(
         len(known["term"]) > 1,
         f"Too few words occur {how.min_count} times for vectors. Add text, or lower min_count.",
@@ -67,7 +67,9 @@ def phrases(texts: Iterable[pa.LargeListArray]) -> list[str]:
 
     The measure is normalised pointwise mutual information: 0 for chance, and 1 for always.
     """
-    counted = counts.total(counts.of(words.ngrams(batch, 2).values) for batch in texts)
+    counted = vocabulary.total_counts(
+        vocabulary.count_terms(words.ngrams(batch, 2).values) for batch in texts
+    )
     single = counted.filter(~pc.match_substring(pc.field("term"), " "))
     is_pair = pc.match_substring_regex(pc.field("term"), f"^{words.WORD} {words.WORD}$")
     pairs = counted.filter(is_pair & (pc.field("count") >= PHRASE_COUNT))
@@ -88,4 +90,4 @@ def _written(
         lines = pc.binary_join(batch, pa.scalar(" ", pa.large_string())).to_pylist()
         stream.write("".join(f"{line}\n" for line in lines).encode())
         tally(len(batch.values))
-        yield counts.of(batch.values)
+        yield vocabulary.count_terms(batch.values)

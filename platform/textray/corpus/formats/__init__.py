@@ -5,9 +5,8 @@ from collections.abc import Collection, Sequence
 from textray.corpus.files import File
 from textray.corpus.formats.delimited import Delimited
 from textray.corpus.formats.jsons import JsonArray, JsonLines
-from textray.corpus.formats.lines import FastText, Lines
 from textray.corpus.formats.parquet import Parquet
-from textray.corpus.formats.snap import Snap
+from textray.corpus.formats.plain import FastText, Lines, Snap
 from textray.corpus.formats.table import Table, not_blank
 from textray.corpus.formats.workbook import Sheet
 

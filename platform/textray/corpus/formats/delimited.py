@@ -10,9 +10,8 @@ from typing import Self
 import pyarrow as pa
 
 from textray.corpus.files import MAX_RECORD, File
-from textray.corpus.formats import header
-from textray.corpus.formats.header import SAMPLE_ROWS, Row
-from textray.corpus.formats.table import Malformed, Table, parsed_blocks
+from textray.corpus.formats import table
+from textray.corpus.formats.table import SAMPLE_ROWS, Malformed, Row, Table, parsed_blocks
 from textray.errors import TextrayError
 
 DELIMITERS = ",;\t|"
@@ -31,7 +30,7 @@ class Delimited(Table):
     def probe(cls, file: File, text_names: Collection[str]) -> "Delimited":
         lines = list(islice(file.lines(), SAMPLE_ROWS))
         samples = _samples(lines)
-        found = header.find(samples, text_names)
+        found = table.find(samples, text_names)
         if not found:
             return cls(file)
         last = next((r for r in samples[found.sample] if r.end == found.first_line), None)
@@ -44,10 +43,10 @@ class Delimited(Table):
     def fits(lines: list[str], text_names: Collection[str]) -> bool:
         """Whether a file that is not named as a table has a header, and rows that keep to it."""
         samples = _samples(lines[:SAMPLE_ROWS])
-        found = header.find(samples, text_names)
+        found = table.find(samples, text_names)
         if not (found and found.names_a_text and len(found.names) > 1):
             return False
-        return header.evenness(samples[found.sample]) > 0.5
+        return table.evenness(samples[found.sample]) > 0.5
 
     def _check_quotes(self, lines: list[str]) -> Self:
         """Many programs write tab-separated text as it is, and a quote is then no syntax."""
@@ -60,7 +59,7 @@ class Delimited(Table):
         return self
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        records = header.records(self._rows(), self.names, columns, self.headerless)
+        records = table.records(self._rows(), self.names, columns, self.headerless)
         return parsed_blocks(records, columns)
 
     def _rows(self) -> Iterator[list[str] | Malformed]:

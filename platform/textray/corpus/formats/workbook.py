@@ -12,9 +12,8 @@ from zipfile import BadZipFile
 import pyarrow as pa
 
 from textray.corpus.files import File
-from textray.corpus.formats import header
-from textray.corpus.formats.header import SAMPLE_ROWS, Row
-from textray.corpus.formats.table import Table, parsed_blocks, seekable
+from textray.corpus.formats import table
+from textray.corpus.formats.table import SAMPLE_ROWS, Row, Table, parsed_blocks, seekable
 from textray.errors import TextrayError
 
 
@@ -30,7 +29,7 @@ class Sheet(Table):
         """The visible sheets whose header names a text, or else the first with any cells."""
         with _opened(file) as book:
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            headers = {s.title: header.find([_sample(s)], text_names) for s in visible}
+            headers = {s.title: table.find([_sample(s)], text_names) for s in visible}
         filled = [(title, found) for title, found in headers.items() if found]
         sheets = [
             (ZhangSheet if found.zhang else cls)(file, found.names, title, found.first_line)
@@ -49,7 +48,7 @@ class Sheet(Table):
         with _opened(self.file) as book:
             rows = islice(_rows(book[self.title]), self.first_row, None)
             cut = ((cells + [""] * width)[:width] for cells in rows)  # a note aside is no field
-            records = header.records(cut, self.names, columns, self.headerless)
+            records = table.records(cut, self.names, columns, self.headerless)
             yield from parsed_blocks(records, columns)
 
 

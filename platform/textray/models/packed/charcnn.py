@@ -14,8 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from textray.models.charcnn import KERNELS, POOLED, CharCNN
-from textray.models.packed.frames import Frames, max_pool
-from textray.models.packed.kernels import Kernels, convolve
+from textray.models.packed.frames import Frames, Kernels, convolve, max_pool
 from textray.models.packed.network import PackedNetwork
 from textray.models.packed.strip import Layout, Strip
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from textray.models.base import CharacterNetwork
-from textray.models.packed.frames import Level
-from textray.models.packed.kernels import Kernels
+from textray.models.packed.frames import Kernels, Level
 from textray.models.packed.strip import Layout, Size, Strip, rounded_up
 from textray.text.ragged import Ragged
 

@@ -7,9 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from textray.models.kmax import kmax_positions
-from textray.models.packed.frames import Frames, max_pool
-from textray.models.packed.kernels import Kernels
+from textray.models.layers import kmax_positions
+from textray.models.packed.frames import Frames, Kernels, max_pool
 from textray.models.packed.network import PackedNetwork
 from textray.models.packed.strip import Layout, Strip
 from textray.models.vdcnn import VDCNN, Block, ConvNorm, K, KMaxHalf

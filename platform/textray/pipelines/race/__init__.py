@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, replace
 from textray.cluster import resources, session
 from textray.console import say
 from textray.corpus.prepared import Prepared
-from textray.folders import scratch
 from textray.inference.config import StoredModel
 from textray.jobs import AUTO, TrainJob
 from textray.pipelines import train
@@ -18,9 +17,10 @@ from textray.pipelines.train import inputs, opening, unfinished
 from textray.pipelines.train.closing import Closing, Training
 from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.unfinished import RunRecord, Slot
-from textray.places import Place
 from textray.search.clock import Clock
 from textray.search.verdict import Standing
+from textray.storage.folders import scratch
+from textray.storage.paths import AnyPath
 from textray.tracking import runs
 from textray.tracking.runs import Run
 
@@ -42,7 +42,7 @@ def race(job: TrainJob) -> Raced:
     return replace(raced, seconds=round(time.time() - began, 2))
 
 
-def _race(found: Inputs, name: str, slot: Slot[RaceRecord], folder: Place, began: float) -> Raced:
+def _race(found: Inputs, name: str, slot: Slot[RaceRecord], folder: AnyPath, began: float) -> Raced:
     job, hardware, budget = found.job, found.job.hardware, found.job.budget or BUDGET
     workers = resources.budget(hardware)
     whole = found.corpus(folder, replace(workers, workers=1), found.shared(slot.storage, folder))
@@ -82,7 +82,7 @@ def _begin(
     return opening.entered(record, params, whole, slot, run)
 
 
-def _blend(winner: Standing, folder: Place) -> StoredModel:
+def _blend(winner: Standing, folder: AnyPath) -> StoredModel:
     first, *partners = (
         replace(StoredModel.read(folder / family), temperature=temperature)
         for family, temperature in winner.temperatures.items()
@@ -90,7 +90,7 @@ def _blend(winner: Standing, folder: Place) -> StoredModel:
     return replace(first, partners=tuple(partners))
 
 
-def _train_on_all(found: Inputs, name: str, folder: Place, parent: Run) -> Training:
+def _train_on_all(found: Inputs, name: str, folder: AnyPath, parent: Run) -> Training:
     """As `train --model` would, with checkpoints of its own and no limit on its time."""
     job = found.job
     say(f"{job.model} wins on the sample, and now trains on all the rows.")

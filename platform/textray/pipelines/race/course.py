@@ -18,11 +18,11 @@ from textray.pipelines.race.record import RaceRecord
 from textray.pipelines.train.closing import left_to_train
 from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.unfinished import Slot
-from textray.places import Place
 from textray.search import lineup, verdict
 from textray.search.clock import Clock
 from textray.search.lineup import Facts
 from textray.search.verdict import Standing
+from textray.storage.paths import AnyPath
 from textray.text import normalise, words
 from textray.training.schedule import class_weights
 
@@ -52,7 +52,7 @@ def hold(
     found: Inputs,
     whole: Prepared,
     slot: Slot[RaceRecord],
-    folder: Place,
+    folder: AnyPath,
     began: float,
     budget: float,
 ) -> tuple[Race, TrainJob]:

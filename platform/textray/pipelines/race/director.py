@@ -103,7 +103,7 @@ class Director:
         template = self.template
         job = entry.job(template.inputs.job)
         run = runs.start(entry.family, None, job.hardware.wait_minutes, parent=self.record.run_id)
-        run.describe({"model": entry.family, **asdict(job.shape)})
+        run.describe({"model": entry.family, **asdict(job.model_settings)})
         self.running[number] = run, time.time()
         return replace(
             template,

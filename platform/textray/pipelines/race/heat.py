@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from textray import places
 from textray.cluster import legs
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.corpus.ids import IdShard
 from textray.corpus.prepared import Prepared, read_shard
 from textray.errors import require
@@ -20,13 +19,13 @@ from textray.inference.config import ModelConfig, StoredModel
 from textray.pipelines.train import encoding, fitting, opening, pretraining
 from textray.pipelines.train.fitting import Shards
 from textray.pipelines.train.inputs import Inputs
-from textray.places import Place
 from textray.search.verdict import Answers
-from textray.stored import write_file
+from textray.storage import paths
+from textray.storage.paths import AnyPath, write_file
 from textray.training import checkpoint
 from textray.training.batches import first_rows
 from textray.training.checkpoint import Progress
-from textray.training.loop import Checked, Event, Task, Trained
+from textray.training.loop import Checked, Event, Trained, TrainSpec
 from textray.training.schedule import Schedule
 
 ANSWERS = "answers.safetensors"
@@ -38,9 +37,9 @@ TIMED_CHARACTERS = 2**18
 class Heat:
     inputs: Inputs
     corpora: list[Prepared]  # the race's, and then its folds
-    budget: Budget
-    scratch: Place
-    out: Place
+    budget: Workers
+    scratch: AnyPath
+    out: AnyPath
     deadline: float = 0  # as `time.time` counts
 
     def __call__(self, report: Callable[[Event], None]) -> None:
@@ -64,7 +63,7 @@ class Heat:
         arrays = {"logits": answers, "rows_per_second": np.array(_speed(classifier, corpus))}
         write_file(self.out / ANSWERS, safetensors.numpy.save(arrays))
 
-    def _fit(self, task: Task, report: Callable[[Event], None]) -> StoredModel:
+    def _fit(self, task: TrainSpec, report: Callable[[Event], None]) -> StoredModel:
         def relay(event: Event) -> None:
             if isinstance(event, Trained | Checked):
                 report(event)
@@ -72,16 +71,18 @@ class Heat:
         legs.train(task, self.budget, self.scratch, 0, relay)
         require(Progress.read(task.checkpoint).best, "Its training diverged.")
         model = checkpoint.best_model(task.checkpoint, task.config)
-        places.remove_folder(task.checkpoint)
+        paths.remove_folder(task.checkpoint)
         return model
 
-    def _task(self, config: ModelConfig, corpus: Prepared) -> Task:
+    def _task(self, config: ModelConfig, corpus: Prepared) -> TrainSpec:
         """It validates once, on a few rows: to pick an epoch on the held-out ones would flatter."""
         job, folder = self.inputs.job, self.scratch / "fit"
-        places.remove_folder(folder)  # a process that died may have left a checkpoint
+        paths.remove_folder(folder)  # a process that died may have left a checkpoint
         shards = fitting.quantize(corpus, config.encoder, folder)
         few = IdShard.write(folder / "few", next(first_rows(shards.train, 8)), len(config.labels))
-        usual = Schedule.of(job.training, corpus.manifest.splits["train"], job.shape.pace)
+        usual = Schedule.of(
+            job.training, corpus.manifest.splits["train"], job.model_settings.training_defaults
+        )
         schedule = replace(usual, epochs=1, epoch_steps=usual.steps, validate_every=usual.steps)
         return fitting.task(self.inputs, config, schedule, Shards(shards.train, [few]), folder)
 
@@ -95,7 +96,7 @@ def held_out(corpora: list[Prepared]) -> pa.RecordBatch:
     return pa.concat_batches([read_shard(s) for each in corpora for s in each.shards("validation")])
 
 
-def read_answers(folder: Place) -> Answers:
+def read_answers(folder: AnyPath) -> Answers:
     arrays = safetensors.numpy.load((folder / ANSWERS).read_bytes())
     return Answers(arrays["logits"], arrays["rows_per_second"].item())
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from textray import places
 from textray.pipelines.train.unfinished import Record
-from textray.places import Place
+from textray.storage import paths
+from textray.storage.paths import AnyPath
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,10 @@ class RaceRecord(Record):
     def from_json(cls, content: dict[str, Any]) -> Self:
         return cls(**content)
 
-    def best_model(self, folder: Place) -> Place:
+    def best_model(self, folder: AnyPath) -> AnyPath:
         """None is known to be the best before the verdict, but `ngram` seldom trails by much."""
         return folder / "ngram"
 
-    def prune(self, folder: Place) -> None:
-        for name in places.names_in(folder) - {self.best_model(folder).name}:
-            places.remove_folder(folder / name)
+    def prune(self, folder: AnyPath) -> None:
+        for name in paths.names_in(folder) - {self.best_model(folder).name}:
+            paths.remove_folder(folder / name)

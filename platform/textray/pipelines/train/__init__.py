@@ -4,7 +4,6 @@ import time
 from dataclasses import replace
 
 from textray.cluster import resources, session
-from textray.folders import scratch
 from textray.jobs import TrainJob
 from textray.pipelines.actors import Pool
 from textray.pipelines.train import (
@@ -18,8 +17,9 @@ from textray.pipelines.train import (
 from textray.pipelines.train.closing import Closing, Training
 from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.unfinished import RunRecord, Slot
-from textray.places import Place
 from textray.search.clock import Clock
+from textray.storage.folders import scratch
+from textray.storage.paths import AnyPath
 from textray.tracking import runs
 from textray.training import checkpoint
 
@@ -41,7 +41,7 @@ def carry_out(
     found: Inputs,
     name: str,
     slot: Slot[RunRecord],
-    folder: Place,
+    folder: AnyPath,
     clock: Clock,
     parent: str | None = None,
 ) -> Training:

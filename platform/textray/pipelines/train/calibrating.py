@@ -15,25 +15,25 @@ from textray.corpus.prepared import Prepared
 from textray.inference import devices, network
 from textray.inference.classifier import Classifier
 from textray.inference.config import Calibration, StoredModel
+from textray.inference.drift import Baseline, Profiler, known_characters
 from textray.inference.engine import record_ranges, softmax
-from textray.inference.profile import Baseline, Profiler, known_characters
-from textray.models.packed.kernels import HAS_ONEDNN
+from textray.models.packed.frames import HAS_ONEDNN
 from textray.pipelines.actors import Pool
-from textray.report.review import Review
-from textray.training import temperature
+from textray.report.evaluation import EvaluationSums
+from textray.training import metrics
 
 INT8_ROWS, ALPHABET_ROWS = 512, 20_000  # of the training split
 
 
 def calibrated(
     model: StoredModel, corpus: Prepared, pool: Pool, tempered: bool
-) -> tuple[StoredModel, Review]:
+) -> tuple[StoredModel, EvaluationSums]:
     """With its review on the validation rows. It may be `tempered` already, on more than those."""
     config = model.config
     rows, logits = _validate(model, corpus, pool)
     truth = pc.index_in(rows["label"], pa.array(config.labels)).to_numpy()
     if not tempered:
-        [fitted] = temperature.fit([logits], truth)
+        [fitted] = metrics.fit_temperatures([logits], truth)
         model, logits = replace(model, temperature=fitted), logits / fitted
     probabilities = softmax(logits)
 
@@ -44,10 +44,10 @@ def calibrated(
         baseline=Baseline(known, profiler.profile(profiler.sums(rows["fields"], probabilities))),
         seen=corpus.seen() | model.seen if model.seen else corpus.seen(),
     )
-    if models.family(config.family).is_packed and not model.partners:
+    if models.family(config.family).has_int8 and not model.partners:
         accuracy = float(np.mean(probabilities.argmax(axis=1) == truth))
         model = replace(model, int8=_for_int8(model, corpus, rows["fields"], truth, accuracy))
-    return model, Review.of(rows, probabilities, config.labels, model.seen)
+    return model, EvaluationSums.of(rows, probabilities, config.labels, model.seen)
 
 
 def _validate(

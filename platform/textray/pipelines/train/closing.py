@@ -7,13 +7,13 @@ from textray.console import say
 from textray.corpus.prepared import Prepared
 from textray.errors import TextrayError
 from textray.inference.config import StoredModel
-from textray.locks import Confirm
 from textray.pipelines import evaluate
 from textray.pipelines.actors import Pool
 from textray.pipelines.train import calibrating, watcher
 from textray.pipelines.train.inputs import Inputs
 from textray.report import page
-from textray.report.review import Evaluation, Review
+from textray.report.evaluation import Evaluation, EvaluationSums
+from textray.storage.folders import Confirm
 from textray.tracking import registry, store
 from textray.tracking.runs import Run
 
@@ -22,7 +22,7 @@ LEAST_SECONDS, SHARE = 15, 0.06  # what closing takes of a budget
 
 
 @dataclass(frozen=True)
-class Rival:
+class ChampionResult:
     """The champion, on the new model's validation rows."""
 
     model: str
@@ -39,7 +39,7 @@ class Training:
     run_id: str
     validation: Evaluation
     test: Evaluation | None
-    rival: Rival | None
+    rival: ChampionResult | None
     int8_accuracy: float | None  # on the validation rows
     seconds: float = 0
 
@@ -94,7 +94,7 @@ class Closing:
             version.uri, name, version.version, champion, model.family, run.id, *measures
         )
 
-    def _rival(self, name: str) -> Rival | None:
+    def _rival(self, name: str) -> ChampionResult | None:
         """The new model is registered by now, so nothing here may fail the run."""
         try:
             uri, model = registry.fetch(name)
@@ -102,13 +102,13 @@ class Closing:
         except TextrayError as error:
             say(f"The champion cannot be measured on these rows. {error}")
             return None
-        return Rival(uri, self._record("champion_validation", review, model))
+        return ChampionResult(uri, self._record("champion_validation", review, model))
 
-    def _measure(self, model: StoredModel, corpus: Prepared, split: str) -> Review:
+    def _measure(self, model: StoredModel, corpus: Prepared, split: str) -> EvaluationSums:
         pool = self.scorers.for_rows(corpus.manifest.splits[split])
         return evaluate.measure(model, corpus.sources(split), pool)
 
-    def _record(self, split: str, review: Review, model: StoredModel) -> Evaluation:
+    def _record(self, split: str, review: EvaluationSums, model: StoredModel) -> Evaluation:
         measured = review.evaluation(model.config.labels)
         self.run.log(measured.scalars(split), self.step)
         self.run.attach(f"{split}.json", asdict(measured))  # labels cannot be in a metric's key

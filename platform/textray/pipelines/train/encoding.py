@@ -5,17 +5,18 @@ from functools import partial
 
 import pyarrow as pa
 
-from textray import models, places
+from textray import models
 from textray.cluster import datasets
 from textray.console import bar, say
 from textray.corpus.prepared import Prepared, read_shard
 from textray.errors import require
 from textray.inference.config import StoredModel
 from textray.jobs import TrainJob
-from textray.models.base import Lexicon
+from textray.models.base import VocabularySpec
 from textray.pipelines.train import pretraining
-from textray.places import Place
-from textray.text import counts, words
+from textray.storage import paths
+from textray.storage.paths import AnyPath
+from textray.text import vocabulary, words
 from textray.text.characters import Characters
 from textray.text.encoder import Encoder
 from textray.text.normalise import slices
@@ -26,31 +27,33 @@ SAMPLE_ROWS = 50_000
 
 
 def fit(job: TrainJob, corpus: Prepared, base: StoredModel | None) -> Encoder:
-    family, lexicon = models.family(job.model), job.shape.lexicon
+    family, vocabulary_spec = models.family(job.model), job.model_settings.vocabulary_spec
     if base:
         return base.config.encoder
     if isinstance(family.encoder, Characters):
         return _characters(family.encoder, family.lengths, job, corpus)
-    if not lexicon:
+    if not vocabulary_spec:
         return family.encoder
-    if lexicon.source and lexicon.vectors == "skipthought":
-        encoder: Encoder = pretraining.sentence_encoder(lexicon.source)
+    if vocabulary_spec.source and vocabulary_spec.vectors == "skipthought":
+        encoder: Encoder = pretraining.sentence_encoder(vocabulary_spec.source)
     else:
-        encoder = _vocabulary(lexicon, corpus)
+        encoder = _vocabulary(vocabulary_spec, corpus)
     return replace(encoder, length=family.encoder.length)
 
 
 def at_length(fitted: Encoder, job: TrainJob) -> Encoder:
     """The length that the user chose, or the paper's under its recipe, or else the fitted one."""
-    if job.from_ or not (job.quantizing.length or job.training.recipe == "paper"):
+    if job.from_ or not (job.encoder_settings.length or job.training.recipe == "paper"):
         return fitted
-    return replace(fitted, length=job.quantizing.length or models.family(job.model).encoder.length)
+    return replace(
+        fitted, length=job.encoder_settings.length or models.family(job.model).encoder.length
+    )
 
 
 def _characters(
     paper: Characters, lengths: range | None, job: TrainJob, corpus: Prepared
 ) -> Encoder:
-    kind, sample = job.quantizing.encoder, corpus.sample(SAMPLE_ROWS)
+    kind, sample = job.encoder_settings.encoder, corpus.sample(SAMPLE_ROWS)
     encoder = paper.with_alphabet(kind, sample)
     if kind == "auto" and encoder.alphabet != paper.alphabet:
         say(
@@ -60,30 +63,41 @@ def _characters(
     return encoder.with_fitted_length(sample, lengths) if lengths else encoder
 
 
-def _vocabulary(lexicon: Lexicon, corpus: Prepared) -> Vocabulary:
+def _vocabulary(vocabulary_spec: VocabularySpec, corpus: Prepared) -> Vocabulary:
     """The commonest training terms. Room that is left goes to the first words of the vectors."""
     blank = Vocabulary(
-        ngrams=lexicon.ngrams, sentences=lexicon.sentences, dimensions=lexicon.dimensions
+        ngrams=vocabulary_spec.ngrams,
+        sentences=vocabulary_spec.sentences,
+        dimensions=vocabulary_spec.dimensions,
     )
-    if lexicon.source:
-        first = files.read(places.locate(lexicon.source), first=lexicon.size)
+    if vocabulary_spec.source:
+        first = files.read(paths.locate(vocabulary_spec.source), first=vocabulary_spec.size)
         blank = replace(blank, dimensions=first.matrix.shape[1]).knowing(
             words.possible(first.words)
         )
 
-    shards, capacity = corpus.shards("train"), max(counts.CAPACITY, 4 * lexicon.size)
+    shards, capacity = (
+        corpus.shards("train"),
+        max(vocabulary.COUNTED_TERMS, 4 * vocabulary_spec.size),
+    )
     with bar("Counting words"):
-        counted = counts.total(
+        counted = vocabulary.total_counts(
             datasets.map_in_order(partial(_count, blank, capacity), shards), capacity
         )
-    terms = counts.commonest(counted, lexicon.size, lexicon.min_count)["term"].to_pylist()
+    terms = vocabulary.commonest_terms(counted, vocabulary_spec.size, vocabulary_spec.min_count)[
+        "term"
+    ].to_pylist()
     require(
         terms,
-        f"No word is {lexicon.min_count} times in the training rows. Add rows, or lower min_count.",
+        f"No word is {vocabulary_spec.min_count} times in the training rows. Add rows, or lower min_count.",
     )
-    return blank.knowing(list(dict.fromkeys(terms + blank.known.to_pylist()))[: lexicon.size])
+    return blank.knowing(
+        list(dict.fromkeys(terms + blank.known.to_pylist()))[: vocabulary_spec.size]
+    )
 
 
-def _count(vocabulary: Vocabulary, capacity: int, shard: Place) -> pa.Table:
-    batches = map(vocabulary.terms_of, slices(read_shard(shard)["fields"]))
-    return counts.total((counts.of(terms.values) for terms in batches), capacity)
+def _count(blank: Vocabulary, capacity: int, shard: AnyPath) -> pa.Table:
+    batches = map(blank.terms_of, slices(read_shard(shard)["fields"]))
+    return vocabulary.total_counts(
+        (vocabulary.count_terms(terms.values) for terms in batches), capacity
+    )

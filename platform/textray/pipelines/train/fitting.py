@@ -9,7 +9,7 @@ import numpy as np
 
 from textray import models
 from textray.cluster import datasets, ddp, resources, retries, visibility, waiting
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.cluster.visibility import Need
 from textray.console import bar, say
 from textray.corpus import ids
@@ -21,14 +21,14 @@ from textray.jobs import TrainJob
 from textray.pipelines.train.closing import left_to_train
 from textray.pipelines.train.inputs import Inputs
 from textray.pipelines.train.watcher import Watcher
-from textray.places import Place
 from textray.search.clock import Clock
+from textray.storage.paths import AnyPath
 from textray.text.encoder import Encoder
 from textray.tracking.runs import Run
 from textray.training import loop
 from textray.training.batches import rows_in
 from textray.training.checkpoint import Progress
-from textray.training.loop import Task
+from textray.training.loop import TrainSpec
 from textray.training.schedule import Schedule, class_weights
 
 
@@ -46,20 +46,22 @@ class Shards:
         return Shards(*([replace(shard, length=length) for shard in split] for split in splits))
 
 
-def quantize(corpus: Prepared, encoder: Encoder, folder: Place) -> Shards:
+def quantize(corpus: Prepared, encoder: Encoder, folder: AnyPath) -> Shards:
     train, validation = corpus.shards("train"), corpus.shards("validation")
-    work = partial(ids.quantize, encoder=encoder, classes=[*corpus.manifest.labels], folder=folder)
+    work = partial(
+        ids.encode_shard, encoder=encoder, classes=[*corpus.manifest.labels], folder=folder
+    )
     with bar("Quantizing"):
         shards = {shard.path.stem: shard for shard in datasets.map_items(work, train + validation)}
     return Shards([shards[p.stem] for p in train], [shards[p.stem] for p in validation])
 
 
 def task(
-    inputs: Inputs, config: ModelConfig, schedule: Schedule, shards: Shards, checkpoint: Place
-) -> Task:
+    inputs: Inputs, config: ModelConfig, schedule: Schedule, shards: Shards, checkpoint: AnyPath
+) -> TrainSpec:
     job = inputs.job
     thesaurus = inputs.thesauri.get(job.training.thesaurus or "")
-    return Task(
+    return TrainSpec(
         config=config,
         schedule=schedule,
         class_weights=class_weights(job.training, config.labels, shards.class_rows),
@@ -72,7 +74,7 @@ def task(
     )
 
 
-def check_batch(task: Task, budget: Budget) -> None:
+def check_batch(task: TrainSpec, budget: Workers) -> None:
     smallest = rows_in(1, sum(shard.rows for shard in task.train), task.schedule.batch_size)
     require(
         smallest >= budget.workers,
@@ -80,9 +82,11 @@ def check_batch(task: Task, budget: Budget) -> None:
     )
 
 
-def _useful_workers(job: TrainJob, budget: Budget, schedule: Schedule) -> int:
+def _useful_workers(job: TrainJob, budget: Workers, schedule: Schedule) -> int:
     """The most workers to take. Only a network on CPUs gains from a share of a few rows."""
-    if job.hardware.workers or not (budget.device == "gpu" or models.family(job.model).is_linear):
+    if job.hardware.workers or not (
+        budget.device == "gpu" or not models.family(job.model).prefers_gpu
+    ):
         return sys.maxsize
     useful = resources.useful_workers(schedule.batch_size)
     if useful < budget.workers:
@@ -96,10 +100,10 @@ def _useful_workers(job: TrainJob, budget: Budget, schedule: Schedule) -> int:
 
 def fit(
     job: TrainJob,
-    task: Task,
-    budget: Budget,
+    task: TrainSpec,
+    budget: Workers,
     run: Run,
-    folder: Place,
+    folder: AnyPath,
     shared: Sequence[Need],
     clock: Clock,
 ) -> Progress:

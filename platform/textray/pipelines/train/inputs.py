@@ -6,25 +6,23 @@ from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from textray import places
 from textray.cluster import visibility
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.cluster.visibility import SHARE, Need
 from textray.console import say
-from textray.corpus.files import File
-from textray.corpus.inventory import Stamp
+from textray.corpus.files import File, FileFingerprint
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source, paths_of
 from textray.errors import require
 from textray.inference.config import ModelConfig, StoredModel
-from textray.jobs import TrainJob
+from textray.jobs import Reading, Splitting, TrainJob
 from textray.models import family
 from textray.pipelines import models, prepare
 from textray.pipelines.train import pretraining
 from textray.pipelines.train.unfinished import Record
-from textray.places import Place
-from textray.settings import Reading, Splitting
-from textray.text import pinyin
+from textray.storage import paths
+from textray.storage.paths import AnyPath
+from textray.text import chinese
 from textray.text.thesaurus import Thesaurus
 from textray.tracking import registry, runs
 
@@ -38,15 +36,15 @@ class Inputs:
     thesauri: dict[str, Thesaurus]  # by the setting's value
     base: StoredModel | None
     base_uri: str | None
-    files: list[Stamp]
+    files: list[FileFingerprint]
     tracking: list[Path]  # MLflow's folders on this disk
 
-    def paths(self) -> Iterable[Place]:
+    def paths(self) -> Iterable[AnyPath]:
         if prepared := self.prepared:
             return chain.from_iterable(map(prepared.shards, prepared.manifest.shards))
         return paths_of(self.pool + self.test)
 
-    def shared(self, storage: Place, scratch: Place) -> list[Need]:
+    def shared(self, storage: AnyPath, scratch: AnyPath) -> list[Need]:
         """What every node must see, beside the files."""
         fix = f"Give every node its credentials, or set --storage or TEXTRAY_STORAGE to {SHARE}."
         if isinstance(scratch, Path):
@@ -58,7 +56,7 @@ class Inputs:
         )
         return needs + [Need(each, f"the MLflow store in {each}", fix) for each in self.tracking]
 
-    def corpus(self, scratch: Place, budget: Budget, shared: list[Need]) -> Prepared:
+    def corpus(self, scratch: AnyPath, budget: Workers, shared: list[Need]) -> Prepared:
         """It is prepared only once a worker is known to see what it must."""
         job, prepared = self.job, self.prepared
         read = prepared.held_out()[:1] if prepared else self.pool + self.test
@@ -93,39 +91,45 @@ def gather(job: TrainJob, earlier: Record | None, variants: Sequence[TrainJob] =
     if base and base.partners:
         say(f"{reference} is a blend, {base.family}. Only its {base.config.family} goes on.")
     job = _inherit(job, base.config) if base else job
-    encoders = {each.quantizing.encoder for each in (job, *variants)}
+    encoders = {each.encoder_settings.encoder for each in (job, *variants)}
     if "pinyin" in encoders:
-        pinyin.check_installed()
+        chinese.check_pinyin_installed()
     for each in job, *variants:
         model = job.model if base else each.model
         require(
-            each.training.recipe != "paper" or family(model).is_packed,
+            each.training.recipe != "paper" or family(model).has_paper_recipe,
             f"recipe=paper is that of char-CNN and VDCNN. For {model}, leave it out.",
         )
-    lexicons = () if base else dict.fromkeys(each.shape.lexicon for each in variants or [job])
-    vectors = [path for lexicon in lexicons for path in pretraining.checked_files(lexicon)]
+    lexicons = (
+        ()
+        if base
+        else dict.fromkeys(each.model_settings.vocabulary_spec for each in variants or [job])
+    )
+    vectors = [
+        path for vocabulary_spec in lexicons for path in pretraining.checked_files(vocabulary_spec)
+    ]
     named = filter(None, (each.training.thesaurus for each in (job, *variants)))
-    words = {name: places.locate(name) for name in named}
+    words = {name: paths.locate(name) for name in named}
     thesauri = {name: Thesaurus.read(path) for name, path in words.items()}
 
     among = {stamp.location for stamp in earlier.files} if earlier else None
     pool, test = ([], []) if prepared else prepare.plan(job, among=among)
     files = [file for source in pool + test for file in source.table.files()]
     files += [File(str(path), path) for path in dict.fromkeys([*words.values(), *vectors])]
-    stamps = earlier.files if earlier else list(map(Stamp.of, files))
+    stamps = earlier.files if earlier else list(map(FileFingerprint.of, files))
     return Inputs(job, prepared, pool, test, thesauri, base, base_uri, stamps, runs.local_folders())
 
 
 def _inherit(job: TrainJob, base: ModelConfig) -> TrainJob:
     """The network is the base's. The command may repeat its settings, but not contradict them."""
-    shape = family(base.family).shape(**base.shape)
+    shape = family(base.family).settings_type(**base.model_settings)
     theirs = {"model": base.family, **asdict(shape), "length": base.encoder.length}
     theirs["encoder"] = base.encoder.name
-    ours = {"model": job.model, **asdict(job.shape), **asdict(job.quantizing)}
+    ours = {"model": job.model, **asdict(job.model_settings), **asdict(job.encoder_settings)}
     for key in sorted(job.given & ours.keys()):
         require(
             ours[key] in (theirs.get(key), "auto"),
             f"{job.from_} is a {base.family} with {key} {theirs.get(key, 'unset')}, "
             f"not {ours[key]}. With --from, leave {key} out.",
         )
-    return replace(job, model=base.family, shape=shape)
+    return replace(job, model=base.family, model_settings=shape)

@@ -31,7 +31,9 @@ def begin(inputs: Inputs, corpus: Prepared, slot: Slot[RunRecord], run: Run) -> 
         )
     else:
         config = configure(job, corpus, encoding.fit(job, corpus, inputs.base))
-        schedule = Schedule.of(job.training, corpus.manifest.splits["train"], job.shape.pace)
+        schedule = Schedule.of(
+            job.training, corpus.manifest.splits["train"], job.model_settings.training_defaults
+        )
         class_weights(job.training, config.labels, np.ones(len(config.labels)))  # or refuse them
         network.count_parameters(config)  # or a table that is too large
         rows = corpus.manifest.fingerprint
@@ -84,7 +86,7 @@ def of_corpus(corpus: Prepared) -> dict[str, Any]:
 
 def configure(job: TrainJob, corpus: Prepared, fitted: Encoder) -> ModelConfig:
     labels, origin = list(corpus.manifest.labels), corpus.manifest.origin
-    shape = asdict(job.shape.suited_to(corpus.manifest.splits["train"], len(labels)))
+    shape = asdict(job.model_settings.suited_to(corpus.manifest.splits["train"], len(labels)))
     if isinstance(fitted, Vocabulary) and "dimensions" in shape:
         shape["dimensions"] = fitted.dimensions  # a file of vectors has the last word
     return ModelConfig(job.model, shape, encoding.at_length(fitted, job), labels, origin)

@@ -9,16 +9,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from textray import locks, places
 from textray.console import say
-from textray.corpus.inventory import Stamp
+from textray.corpus.files import FileFingerprint
 from textray.corpus.prepared import Prepared
 from textray.inference.config import ModelConfig, is_model
-from textray.jobs import TrainJob
-from textray.locks import Confirm
-from textray.places import Place
-from textray.settings import Recovery, home
-from textray.stored import read_document, write_document
+from textray.jobs import Recovery, TrainJob, home
+from textray.storage import folders, paths
+from textray.storage.folders import Confirm
+from textray.storage.paths import AnyPath, read_document, write_document
 from textray.tracking import runs
 from textray.training.checkpoint import STATE
 from textray.training.schedule import Schedule
@@ -35,25 +33,27 @@ class Record(ABC):
 
     run_id: str
     checkpoint: str  # the name of its folder
-    files: list[Stamp]
+    files: list[FileFingerprint]
     fingerprint: str
     base: str | None  # the version that `--from` meant
 
     @classmethod
-    def read(cls, path: Place) -> Self:
+    def read(cls, path: AnyPath) -> Self:
         content = read_document(path, FORMAT_VERSION)
-        return cls.from_json(content | {"files": [Stamp(**stamp) for stamp in content["files"]]})
+        return cls.from_json(
+            content | {"files": [FileFingerprint(**stamp) for stamp in content["files"]]}
+        )
 
     @classmethod
     @abstractmethod
     def from_json(cls, content: dict[str, Any]) -> Self: ...
 
     @abstractmethod
-    def best_model(self, folder: Place) -> Place:
+    def best_model(self, folder: AnyPath) -> AnyPath:
         """Where in its folder the best model so far would lie."""
 
     @abstractmethod
-    def prune(self, folder: Place) -> None:
+    def prune(self, folder: AnyPath) -> None:
         """Remove what only a resume would need."""
 
 
@@ -70,11 +70,11 @@ class RunRecord(Record):
         content["schedule"] = Schedule(**content["schedule"])
         return cls(**content)
 
-    def best_model(self, folder: Place) -> Place:
+    def best_model(self, folder: AnyPath) -> AnyPath:
         return folder
 
-    def prune(self, folder: Place) -> None:
-        places.remove(folder / STATE)
+    def prune(self, folder: AnyPath) -> None:
+        paths.remove(folder / STATE)
 
 
 R = TypeVar("R", bound=Record)
@@ -83,7 +83,7 @@ R = TypeVar("R", bound=Record)
 class Slot(Generic[R]):
     """The folder of one command. Hardware is no part of a command, so it may change."""
 
-    def __init__(self, kind: type[R], storage: Place, folder: Place, confirm: Confirm) -> None:
+    def __init__(self, kind: type[R], storage: AnyPath, folder: AnyPath, confirm: Confirm) -> None:
         self.storage, self.folder, self.confirm = storage, folder, confirm
         self.file = folder / kind.FILE
         self.record = kind.read(self.file) if self.file.exists() else None
@@ -93,7 +93,7 @@ class Slot(Generic[R]):
     def run_id(self) -> str | None:
         return self.record.run_id if self.record else None
 
-    def checkpoint(self, record: R) -> Place:
+    def checkpoint(self, record: R) -> AnyPath:
         return self.storage / "checkpoints" / record.checkpoint
 
     def give_up(self, reason: str) -> None:
@@ -120,9 +120,9 @@ class Slot(Generic[R]):
 
     def end(self) -> None:
         record, self.record = self.record, None
-        places.remove(self.file)
+        paths.remove(self.file)
         if record:
-            places.remove_folder(self.checkpoint(record))
+            paths.remove_folder(self.checkpoint(record))
 
     def advise(self) -> None:
         if record := self.record:
@@ -134,9 +134,9 @@ class Slot(Generic[R]):
 @contextmanager
 def claimed(kind: type[R], key: str, recovery: Recovery) -> Iterator[Slot[R]]:
     chosen = recovery.storage or os.environ.get("TEXTRAY_STORAGE")
-    storage = places.locate(chosen).absolute() if chosen else home()
+    storage = paths.locate(chosen).absolute() if chosen else home()
     folder = storage / "unfinished" / key
-    with locks.held(folder, "This very training is running already. Let it end.") as confirm:
+    with folders.locked(folder, "This very training is running already. Let it end.") as confirm:
         slot = Slot(kind, storage, folder, confirm)
         if recovery.fresh:
             slot.give_up("--fresh")
@@ -156,7 +156,7 @@ def key(job: TrainJob, name: str) -> str:
     """A hash of what decides the model. Defaults are left out, so that a release may add some."""
     settings = job.changes()
     for role, names in ("data", job.data), ("test", job.test), ("from", [job.from_ or ""]):
-        settings[role] = [name and places.absolute(name) for name in names]
+        settings[role] = [name and paths.absolute(name) for name in names]
     return digest(settings | {"model": job.model, "name": name})
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from textray.cluster import resources, session, trials, visibility, waiting
 from textray.corpus.prepared import Prepared
 from textray.errors import TextrayError
-from textray.folders import scratch
 from textray.jobs import TuneJob
 from textray.pipelines.actors import Pool
 from textray.pipelines.train import inputs, unfinished
@@ -17,10 +16,11 @@ from textray.pipelines.tune import board, ledger, opening, report
 from textray.pipelines.tune.bench import Bench
 from textray.pipelines.tune.director import Director
 from textray.pipelines.tune.ledger import Ledger
-from textray.places import Place
 from textray.search import space
 from textray.search.clock import Clock
 from textray.search.trials import Trial, ranked
+from textray.storage.folders import scratch
+from textray.storage.paths import AnyPath
 from textray.tracking import runs
 from textray.tracking.runs import Run
 from textray.training import checkpoint
@@ -50,19 +50,19 @@ def tune(job: TuneJob) -> Tuning:
 
 
 def _tune(
-    job: TuneJob, found: Inputs, name: str, slot: Slot[Ledger], folder: Place, began: float
+    job: TuneJob, found: Inputs, name: str, slot: Slot[Ledger], folder: AnyPath, began: float
 ) -> Tuning:
     hardware = resources.suited(job.common.hardware, [found.job.model] if found.base else job.bases)
     shared = found.shared(slot.storage, folder)
     budget, concurrent = resources.for_trials(
-        hardware, space.most_trials(job), job.effort.concurrent
+        hardware, space.most_trials(job), job.limits.concurrent
     )
     whole = found.corpus(folder, budget, shared)
     if slot.gives_up_for(whole):
         return _tune(job, opening.gather(job, None), name, slot, folder, began)
     if found.base:  # whose family it is
         job = replace(job, bases={found.job.model: found.job})
-    corpus = whole.part(job.effort.sample, folder / "sample") if job.effort.sample else whole
+    corpus = whole.part(job.limits.sample, folder / "sample") if job.limits.sample else whole
 
     if slot.run_id:
         runs.abandon(slot.run_id)  # its trials that go on are taken up again
@@ -72,7 +72,7 @@ def _tune(
         waiting.for_one(budget, hardware)
         visibility.check(shared)  # again, as these may be other nodes
 
-        clock = Clock(began - record.seconds, job.effort.budget)
+        clock = Clock(began - record.seconds, job.limits.budget)
         with board.shown(clock, opening.announce(job, budget, concurrent)) as screen:
             director = Director(job, bench, slot, budget, clock, screen)
             trials.run(director, budget, concurrent, hardware.wait_minutes)

@@ -14,10 +14,10 @@ from textray.jobs import TrainJob, TuneJob
 from textray.pipelines.train import encoding, fitting, opening, pretraining, unfinished
 from textray.pipelines.train.fitting import Shards
 from textray.pipelines.train.inputs import Inputs
-from textray.places import Place
 from textray.search import space
+from textray.storage.paths import AnyPath
 from textray.text.encoder import Encoder
-from textray.training.loop import Task
+from textray.training.loop import TrainSpec
 from textray.training.schedule import Schedule, class_weights
 
 ENCODING = ("encoder", "length", "recipe", *space.LEXICAL)  # what an encoder depends on
@@ -29,13 +29,18 @@ class Bench:
     corpus: Prepared
     encoders: dict[str, Encoder]
     shards: dict[str, Shards]
-    pretrained: dict[str, Place | None]
-    folder: Place
+    pretrained: dict[str, AnyPath | None]
+    folder: AnyPath
     class_weights: np.ndarray  # by which trials are compared
 
     @classmethod
     def set_up(
-        cls, job: TuneJob, inputs: Inputs, corpus: Prepared, encoders: dict[str, Encoder], to: Place
+        cls,
+        job: TuneJob,
+        inputs: Inputs,
+        corpus: Prepared,
+        encoders: dict[str, Encoder],
+        to: AnyPath,
     ) -> Self:
         longest: dict[str, int] = {}
         for each in space.variants(job, *ENCODING):
@@ -57,9 +62,11 @@ class Bench:
         return opening.configure(job, self.corpus, self.encoders[_kind(job)])
 
     def schedule(self, job: TrainJob) -> Schedule:
-        return Schedule.of(job.training, self.corpus.manifest.splits["train"], job.shape.pace)
+        return Schedule.of(
+            job.training, self.corpus.manifest.splits["train"], job.model_settings.training_defaults
+        )
 
-    def task(self, job: TrainJob, schedule: Schedule, checkpoint: Place) -> Task:
+    def task(self, job: TrainJob, schedule: Schedule, checkpoint: AnyPath) -> TrainSpec:
         config = self.config(job)
         shards = self.shards[_kind(job)].cut(config.encoder.length)
         task = fitting.task(replace(self.inputs, job=job), config, schedule, shards, checkpoint)
@@ -75,7 +82,5 @@ def _kinds(job: TuneJob) -> dict[str, TrainJob]:
 
 
 def _kind(job: TrainJob) -> str:
-    lexicon = job.shape.lexicon
-    return (
-        f"{job.model}-{unfinished.digest(asdict(lexicon)) if lexicon else job.quantizing.encoder}"
-    )
+    vocabulary_spec = job.model_settings.vocabulary_spec
+    return f"{job.model}-{unfinished.digest(asdict(vocabulary_spec)) if vocabulary_spec else job.encoder_settings.encoder}"

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from textray import console
 from textray.console import duration, say
-from textray.search import leaderboard, space
+from textray.search import space
 from textray.search.clock import Clock
 from textray.search.trials import Trial, ranked
 
@@ -35,7 +35,7 @@ class Board:
         status += f" of {duration(self.clock.budget)}." if self.clock.budget else "."
         if self.live:
             rows = (running + ended)[:MOST_ROWS]
-            grid = console.grid(*leaderboard.table(rows, console.stderr.width))
+            grid = console.grid(*trials.table(rows, console.stderr.width))
             self.live.update(Group(Text(status), grid), refresh=True)
         else:
             say(" ".join([status, *(f"Trial {t.number} is {t.standing}." for t in running)]))

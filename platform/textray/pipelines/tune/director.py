@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from textray.cluster import legs
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.cluster.trials import Leg
 from textray.errors import TextrayError
 from textray.jobs import TuneJob
@@ -16,7 +16,7 @@ from textray.pipelines.tune.bench import Bench
 from textray.pipelines.tune.board import Board
 from textray.pipelines.tune.entrant import Entrant
 from textray.pipelines.tune.ledger import Ledger
-from textray.search import halving, proposals, space
+from textray.search import space, trials
 from textray.search.clock import Clock
 from textray.search.trials import Status, Trial, leader
 from textray.training.checkpoint import Validated
@@ -31,7 +31,7 @@ class Director:
         job: TuneJob,
         bench: Bench,
         slot: Slot[Ledger],
-        budget: Budget,
+        budget: Workers,
         clock: Clock,
         board: Board,
     ) -> None:
@@ -71,9 +71,9 @@ class Director:
         elif self.clock.is_up() or progress.step not in entrant.rungs:  # or a worker's clock is
             self._end(number, "out of time")
         else:
-            mark = halving.mark(progress.best.metrics, self.bench.class_weights)
+            mark = trials.mark(progress.best.metrics, self.bench.class_weights)
             entrant.note(rungs=[*entrant.trial.rungs, mark])
-            if not halving.falls_behind(entrant.trial, self.trials):
+            if not trials.falls_behind(entrant.trial, self.trials):
                 self._save()
                 return True
             self._end(number, "stopped")
@@ -102,7 +102,7 @@ class Director:
             if self.entrants or leader(trials) or not self.last_chances:
                 return None
             self.last_chances -= 1
-        if (params := proposals.propose(self.job, trials)) is None:
+        if (params := space.propose(self.job, trials)) is None:
             self.most = len(trials)
             return None
         return Trial(len(trials) + 1, params, run_id="")

@@ -8,9 +8,9 @@ from textray.jobs import TuneJob
 from textray.pipelines.train import opening, watcher
 from textray.pipelines.tune.bench import Bench
 from textray.pipelines.tune.ledger import Ledger
-from textray.places import Place
-from textray.search import halving, space
+from textray.search import space, trials
 from textray.search.trials import Status, Trial
+from textray.storage.paths import AnyPath
 from textray.tracking import runs
 from textray.training.batches import rows_in
 from textray.training.checkpoint import Progress, Validated
@@ -20,12 +20,12 @@ from textray.training.metrics import Metrics, interval
 
 class Entrant:
     def __init__(
-        self, trial: Trial, search: TuneJob, bench: Bench, ledger: Ledger, checkpoint: Place
+        self, trial: Trial, search: TuneJob, bench: Bench, ledger: Ledger, checkpoint: AnyPath
     ) -> None:
         self.trial, self.bench, self.checkpoint = trial, bench, checkpoint
         self.job = job = space.job_at(search, trial.params)
         self.schedule = ledger.schedules.get(str(trial.number)) or bench.schedule(job)
-        self.rungs = halving.rungs(search.effort.grace, self.schedule.steps)
+        self.rungs = trials.rungs(search.limits.grace, self.schedule.steps)
         self.deaths = 0  # of its process, since its last validation
 
         name, config = space.describe(trial.params), bench.config(job)

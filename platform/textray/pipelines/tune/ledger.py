@@ -3,14 +3,13 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from textray import places
 from textray.inference.config import read_encoder
-from textray.jobs import Range, TuneJob
+from textray.jobs import FILE_SETTINGS, Range, TuneJob
 from textray.pipelines.train import unfinished
 from textray.pipelines.train.unfinished import Record
-from textray.places import Place
 from textray.search.trials import Trial, leader
-from textray.settings import FILE_SETTINGS
+from textray.storage import paths
+from textray.storage.paths import AnyPath
 from textray.text.encoder import Encoder
 from textray.training.schedule import Schedule
 
@@ -31,14 +30,14 @@ class Ledger(Record):
         content["schedules"] = {k: Schedule(**v) for k, v in content["schedules"].items()}
         return cls(**content)
 
-    def best_model(self, folder: Place) -> Place:
+    def best_model(self, folder: AnyPath) -> AnyPath:
         best = leader(self.trials)
         return folder / str(best.number) if best else folder
 
-    def prune(self, folder: Place, keep_running: bool = False) -> None:
+    def prune(self, folder: AnyPath, keep_running: bool = False) -> None:
         kept = {str(t.number) for t in self.trials if keep_running and t.status == "running"}
-        for name in places.names_in(folder) - kept - {self.best_model(folder).name}:
-            places.remove_folder(folder / name)
+        for name in paths.names_in(folder) - kept - {self.best_model(folder).name}:
+            paths.remove_folder(folder / name)
 
 
 def key(job: TuneJob, name: str) -> str:
@@ -47,13 +46,13 @@ def key(job: TuneJob, name: str) -> str:
     def axis(setting: str, values: list[Any] | Range) -> Any:
         if isinstance(values, Range):
             return asdict(values)
-        return [v and places.absolute(v) for v in values] if setting in FILE_SETTINGS else values
+        return [v and paths.absolute(v) for v in values] if setting in FILE_SETTINGS else values
 
     return unfinished.digest(
         {
             "bases": [unfinished.key(base, name) for base in job.bases.values()],
             "space": {setting: axis(setting, values) for setting, values in job.space.items()},
-            "sample": job.effort.sample,
-            "grace": job.effort.grace,
+            "sample": job.limits.sample,
+            "grace": job.limits.grace,
         }
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from textray.cluster.resources import Budget
+from textray.cluster.resources import Workers
 from textray.console import duration, say
 from textray.corpus.prepared import Prepared
 from textray.jobs import TuneJob
@@ -29,16 +29,16 @@ def begin(job: TuneJob, found: Inputs, corpus: Prepared, slot: Slot[Ledger], run
         rows, encoders = corpus.manifest.fingerprint, fit_encoders(job, found, corpus)
         record = Ledger(run.id, run.id, found.files, rows, found.base_uri, encoders)
     searched = {f"space.{key}": space.spelt(values) for key, values in job.space.items()}
-    run.tag(asdict(job.effort))  # a parameter could not change on a resume
+    run.tag(asdict(job.limits))  # a parameter could not change on a resume
     return entered(record, searched | of_corpus(corpus), corpus, slot, run)
 
 
-def announce(job: TuneJob, budget: Budget, concurrent: int) -> int | None:
+def announce(job: TuneJob, budget: Workers, concurrent: int) -> int | None:
     """Say what is to come. It returns the number of trials, unless only the budget will tell."""
-    open_ended = space.has_ranges(job.space) and job.effort.budget and not job.effort.trials
+    open_ended = space.has_ranges(job.space) and job.limits.budget and not job.limits.trials
     planned = None if open_ended else space.most_trials(job)
     limits = [f"{planned} trial{'s' * (planned != 1)}"] if planned else []
-    limits += [f"a budget of {duration(job.effort.budget)}"] if job.effort.budget else []
+    limits += [f"a budget of {duration(job.limits.budget)}"] if job.limits.budget else []
     say(f"Searching {space.describe(job.space)}")
     say(f"with {' and '.join(limits)}: {concurrent} at a time, each on {budget}.")
     return planned

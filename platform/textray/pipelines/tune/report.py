@@ -6,13 +6,11 @@ from typing import Any
 
 import yaml
 
-from textray import places
-from textray.jobs import TrainJob, TuneJob
-from textray.places import Place
+from textray.jobs import FILE_SETTINGS, TrainJob, TuneJob
 from textray.search import pictures, space
 from textray.search.trials import Trial
-from textray.settings import FILE_SETTINGS
-from textray.stored import document, write_file
+from textray.storage import paths
+from textray.storage.paths import AnyPath, document, write_file
 from textray.tracking.runs import Run
 
 FORMAT_VERSION = 1
@@ -20,8 +18,8 @@ JOB, TRIALS = "best.yaml", "trials.json"
 
 
 def write(
-    folder: Place, run: Run, job: TuneJob, trials: Sequence[Trial], name: str, base: str | None
-) -> list[Place]:
+    folder: AnyPath, run: Run, job: TuneJob, trials: Sequence[Trial], name: str, base: str | None
+) -> list[AnyPath]:
     """Save and log them. The trials come ranked."""
     records = {"trials": list(map(asdict, trials))}
     winner = space.job_at(job, trials[0].params)
@@ -39,11 +37,11 @@ def write(
 def _job_file(job: TrainJob, params: dict[str, Any], name: str, base: str | None) -> str:
     """What decides the model, and nothing of the search's limits or hardware."""
     settings = job.changes() | {k: v for k, v in params.items() if k != "model" and v is not None}
-    settings |= {key: places.absolute(settings[key]) for key in FILE_SETTINGS if key in settings}
+    settings |= {key: paths.absolute(settings[key]) for key in FILE_SETTINGS if key in settings}
     content = {
         "command": "train",
-        "data": list(map(places.absolute, job.data)),
-        "test": list(map(places.absolute, job.test)),
+        "data": list(map(paths.absolute, job.data)),
+        "test": list(map(paths.absolute, job.test)),
         "model": job.model,
         "name": name,
         "from": base,

@@ -1,0 +1,1 @@
+"""Paths on disks and in buckets, atomic writes, and locked folders."""

@@ -116,15 +116,14 @@ def bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(cluster, corpus):
-    """One two-worker training run, registered as `reviews`."""
+def trained(corpus):
+    """One training run, registered as `reviews`."""
     import textray
 
     return textray.train(
         corpus / "train.csv",
         test=corpus / "test.csv",
         name="reviews",
-        workers=2,
         epochs=4,
         **TINY_VDCNN,
     )

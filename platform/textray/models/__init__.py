@@ -28,10 +28,7 @@ from textray.models.families import (
     WordFamily,
 )
 from textray.models.packed.charcnn import PackedCharCNN
-from textray.models.packed.frames import Kernels
 from textray.models.packed.vdcnn import PackedVDCNN
-from textray.text.characters import Characters
-from textray.text.encoder import Encoder
 from textray.text.token_bytes import TokenBytes
 from textray.text.vocabulary import Vocabulary
 

@@ -17,7 +17,7 @@ import aiohttp
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobSubmissionClient, JobType
 
-from textray.cluster import session
+from textray.cluster import ray_private, ray_session
 from textray.errors import TextrayError, require
 
 ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
@@ -27,6 +27,8 @@ STOP_SECONDS = 30  # for a stopped job to tidy up in
 
 @dataclass(frozen=True)
 class Submitted:
+    """A job on the cluster, as `jobs list` shows it."""
+
     id: str
     title: str
     status: str  # PENDING, RUNNING, SUCCEEDED, FAILED or STOPPED
@@ -35,13 +37,21 @@ class Submitted:
     seconds: float
     message: str
 
+    @property
+    def log_omits_the_cause(self) -> bool:
+        """Whether it failed without running or lost its node, so that only `message` says why."""
+        return self.status == "FAILED" and ray_private.JOB_COMMAND_FAILED not in self.message
+
 
 class Jobs:
+    """The jobs of one cluster."""
+
     def __init__(self, client: JobSubmissionClient) -> None:
-        self.client, self.address = client, client.get_address()
+        self.client = client
+        self.address = client.get_address()
 
     def submit(self, kind: str, title: str, command: str, package: Path | None = None) -> str:
-        """The `package` is uploaded whole, and comes before one that the nodes have installed."""
+        """Start a command, and return its id. An uploaded `package` hides an installed one."""
         settings = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}}
         upload = {"py_modules": [str(package)]} if package else {}
         return self.client.submit_job(
@@ -52,45 +62,53 @@ class Jobs:
         )
 
     def output_of(self, command: str) -> list[str]:
-        """Run a short command on the head. It is not listed among the jobs."""
+        """Run a short command on the head, and return its lines. It is not listed as a job."""
         job = self.wait(self.submit("check", CHECK, command))
         require(job.exit_code == 0, f"The cluster cannot run Python: {job.message[-500:]}")
         return self.logs(job.id)
 
     def all(self) -> list[Submitted]:
+        """Return the submitted jobs, the oldest first."""
         jobs = [job for job in self.client.list_jobs() if job.type == JobType.SUBMISSION]
         jobs.sort(key=lambda job: job.start_time or 0)
         return [job for job in map(_describe, jobs) if job.title != CHECK]
 
     def find(self, job_id: str) -> Submitted:
+        """Return the job of this id, or tell the user that there is none."""
         known = {job.id: job for job in self.all()}
         require(job_id in known, f"The cluster has no job {job_id!r}. See: textray jobs list")
         return known[job_id]
 
     def logs(self, job_id: str) -> list[str]:
-        return _tidy(self.client.get_job_logs(job_id))
+        """Return the lines that a job has printed so far."""
+        return _lines(self.client.get_job_logs(job_id))
 
     def follow(self, job_id: str, show: Callable[[str], None]) -> Submitted:
+        """Show each line that a job prints, and return the job once it has ended."""
+
         async def tail() -> None:
             async for text in self.client.tail_job_logs(job_id):
-                for line in _tidy(text):
+                for line in _lines(text):
                     show(line)
 
         asyncio.run(tail())
         return self.wait(job_id)
 
     def wait(self, job_id: str) -> Submitted:
-        while not (job := self.client.get_job_info(job_id)).status.is_terminal():
+        """Return a job once it has ended."""
+        while not self.client.get_job_status(job_id).is_terminal():
             time.sleep(0.5)
-        return _describe(job)
+        return _describe(self.client.get_job_info(job_id))
 
     def stop(self, job_id: str) -> Submitted:
+        """Stop a job, and return it once it has ended."""
         self.client.stop_job(job_id)
         return self.wait(job_id)
 
 
 @contextmanager
 def connected(address: str | None) -> Iterator[Jobs]:
+    """Yield the jobs of the cluster at a URL, and explain any failure to reach it."""
     address = address or next(filter(None, map(os.environ.get, ADDRESS_VARIABLES)), "")
     parts = urlsplit(address)
     require(
@@ -102,7 +120,7 @@ def connected(address: str | None) -> Iterator[Jobs]:
     # Ray would let these variables overrule the address, and send the token through a proxy.
     overrides: Mapping[str, str] = dict.fromkeys(ADDRESS_VARIABLES, address)
     try:
-        with session.environment({**overrides, **session.loopback_unproxied()}):
+        with ray_session.environment({**overrides, **ray_session.loopback_unproxied()}):
             yield Jobs(JobSubmissionClient(address))
     except AuthenticationError:
         raise TextrayError(
@@ -118,9 +136,9 @@ def connected(address: str | None) -> Iterator[Jobs]:
         logging.disable(logging.NOTSET)
 
 
-def _tidy(log: str) -> list[str]:
-    """Its lines, but for the two with which Ray opens it."""
-    opening = r"\S+ \S+\tINFO job_manager|Running entrypoint for job"
+def _lines(log: str) -> list[str]:
+    """Return a log's lines, but for the two with which Ray opens it."""
+    opening = ray_private.JOB_LOG_OPENING
     return [line for line in log.split("\n") if line and not re.match(opening, line)]
 
 

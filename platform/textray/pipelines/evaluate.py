@@ -1,72 +1,53 @@
-"""Measure a model on labelled files. Every usable row counts, duplicates too."""
+"""`evaluate`: measure a model on labelled files. Every usable row counts, duplicates too."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from textray.cluster import datasets, resources, visibility
-from textray.console import counted
-from textray.corpus import chunks, labels
-from textray.corpus.chunks import Chunk
-from textray.corpus.sources import Source, check_labels, paths_of
+from textray import cluster
+from textray.cluster.backend import SharedPath
+from textray.cluster.scorers import Scorers
+from textray.corpus import sources
+from textray.corpus.prepared import Prepared
+from textray.corpus.sources import Source, paths_of
 from textray.errors import require
-from textray.inference.config import StoredModel
 from textray.jobs import EvaluateJob
-from textray.pipelines import models
-from textray.pipelines.actors import Pool, session_for
 from textray.report import page
-from textray.report.evaluation import Evaluation, EvaluationSums
+from textray.report.evaluation import Evaluation, measure
 from textray.storage import paths
-from textray.storage.paths import AnyPath, write_file
-
-if TYPE_CHECKING:
-    from textray.inference.classifier import Classifier
+from textray.storage.paths import AnyPath
+from textray.tracking.references import load_model
 
 
 def evaluate(job: EvaluateJob) -> Evaluation:
-    uri, model = models.load(job.model)
+    """Return the model's figures on the files, and write the page of them if one is asked for."""
+    uri, model = load_model(job.model)
     model.check_precision(job.precision)
-    sources = models.inputs(model, job.data, job.reading, labelled=True)
-    report = _destination(job.report, sources) if job.report else None
-    with session_for(job.hardware, model, sources):
-        pool = Pool.fit(resources.suited(job.hardware, model.families), job.precision)
-        visibility.check_with_a_worker(visibility.of_inputs(sources), pool.budget, job.hardware)
-        review = measure(model, sources, pool)
+    if prepared := Prepared.named_by(job.data):
+        inputs = prepared.held_out()
+    else:
+        inputs = sources.plan(job.data, job.reading, like=model.config.origin, labelled=True)
+    report = _report_path(job.report, inputs) if job.report else None
 
-    measured = review.evaluation(model.config.labels)
+    with cluster.open_backend(job.hardware, paths_of(inputs), cluster.SMALL_TO_SCORE) as backend:
+        scorers = Scorers.choose(backend, job.hardware, model.families, job.precision)
+        backend.check_shared(SharedPath.of_inputs(inputs), scorers.workers)
+        sums = measure(model, inputs, scorers)
+
+    evaluation = sums.evaluation(model.config.labels)
     if report:
-        more = f" and {len(job.data) - 1:,} more" * (len(job.data) > 1)
-        names = f"{uri} ({model.family})", job.data[0] + more
-        write_file(report, page.render(measured, review.mistakes, *names, quoting=True).encode())
-    return measured
+        title = f"{uri} ({model.family})"
+        more = f" and {len(job.data) - 1:,} more" if len(job.data) > 1 else ""
+        html = page.render(evaluation, sums.mistakes, title, job.data[0] + more, quoting=True)
+        paths.write_file(report, html.encode())
+    return evaluation
 
 
-def measure(model: StoredModel, sources: Sequence[Source], pool: Pool) -> EvaluationSums:
-    total, results = EvaluationSums(), pool.run("Evaluating", _review, model, chunks.whole(sources))
-    for review in datasets.without_failures(results):
-        total += review
-        if len(found := total.tally.labels) > labels.MAX_CLASSES:
-            labels.check_count(list(found), sources[0].label)
-    require(
-        total.tally.labels, f"No usable rows ({counted(total.rejected)}). Check --text and --label."
-    )
-    check_labels(sources[0], total.tally.labels, model.config.labels)
-    return total
-
-
-def _review(classifier: "Classifier", chunk: Chunk) -> EvaluationSums:
-    probabilities = classifier.probabilities(chunk.usable["fields"])
-    review = EvaluationSums.of(chunk.traced, probabilities, classifier.labels, classifier.seen)
-    return replace(review, rejected=chunk.counts("error"))
-
-
-def _destination(name: str, sources: Sequence[Source]) -> AnyPath:
-    """A slip such as `--report test.csv` must cost no data."""
+def _report_path(name: str, inputs: Sequence[Source]) -> AnyPath:
+    """Check where the page is to go, so that a slip such as `--report test.csv` costs no data."""
     path = paths.locate(name)
     require(
         path.suffix.lower() in (".html", ".htm") and not path.is_dir(),
         f"--report takes a file such as report.html, not {name}.",
     )
-    is_input = path.exists() and path.resolve() in (each.resolve() for each in paths_of(sources))
+    is_input = path.exists() and path.resolve() in (each.resolve() for each in paths_of(inputs))
     require(not is_input, f"--report {name} is one of the inputs. Name another file.")
     return path

@@ -1,22 +1,38 @@
-"""All that an evaluation keeps of its rows. The reviews of any chunks add up, in any order."""
+"""Measuring a model on labelled rows.
+
+An evaluation keeps only sums of its rows. Those of any chunks add up, in any order, so the result
+does not depend on the number of workers.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
 
+from textray.cluster.failures import raise_failures
+from textray.cluster.scorers import Scorers
+from textray.console import counted
+from textray.corpus import chunks
+from textray.corpus.chunks import Chunk
 from textray.corpus.hashes import TrainingHashes
-from textray.corpus.labels import spelt_as
+from textray.corpus.labels import MAX_CLASSES, check_count, spelt_as
+from textray.corpus.sources import Source, check_labels
+from textray.errors import require
+from textray.inference.config import StoredModel
 from textray.text import normalise
 from textray.training.metrics import CONFIDENCE_EDGES, Metrics, MetricSums, interval
 
-MISTAKES, EXCERPT = 25, 600
+if TYPE_CHECKING:
+    from textray.inference.classifier import Classifier
+
+MISTAKES = 25  # that are kept, the most confident
+EXCERPT = 600  # characters of each
 THRESHOLDS = np.array([0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1])
 LENGTH_EDGES = np.array([0, *2 ** np.arange(4, 31)])
-UNCHECKED, NEW, SEEN = range(3)
+UNCHECKED, NEW, SEEN = range(3)  # whether the model was trained on a row's text
 
 
 @dataclass(frozen=True)
@@ -41,22 +57,25 @@ class Threshold:
 
 @dataclass(frozen=True)
 class Overlap:
+    """How many of the rows the model was trained on."""
+
     rows: int  # whose text the model was trained on
     checked: int  # all, unless it had over a million training rows
     accuracy_without: float | None  # on the other checked rows
 
     def __str__(self) -> str:
-        others = self.accuracy_without
-        found = (
+        text = (
             f"The model was trained on the text of {self.rows:,} of {self.checked:,} rows checked."
         )
-        return found + (
-            f" On the others, accuracy is {others:.2%}." if self.rows and others is not None else ""
-        )
+        if self.rows and self.accuracy_without is not None:
+            text += f" On the others, accuracy is {self.accuracy_without:.2%}."
+        return text
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Metrics):
+    """The result of `evaluate`: the metrics, and how they vary with confidence and length."""
+
     interval: list[float]  # of the accuracy, at 95%
     thresholds: list[Threshold]
     reliability: list[Band]
@@ -66,6 +85,8 @@ class Evaluation(Metrics):
 
 @dataclass(frozen=True)
 class Mistake:
+    """A row that the model got wrong."""
+
     source: str
     row: int
     label: str
@@ -76,9 +97,12 @@ class Mistake:
 
 @dataclass(frozen=True)
 class EvaluationSums:
-    """Each array has, for each of some bands, its rows, right answers and summed confidence."""
+    """The sums of some rows, from which an `Evaluation` follows.
 
-    tally: MetricSums = field(default_factory=MetricSums)
+    Each array has, for each of some bands, its rows, right answers and summed confidence.
+    """
+
+    counts: MetricSums = field(default_factory=MetricSums)
     rejected: Counter[str] = field(default_factory=Counter)
     by_confidence: np.ndarray = field(default_factory=lambda: np.zeros((1, 3)))
     by_threshold: np.ndarray = field(default_factory=lambda: np.zeros((1, 3)))
@@ -94,13 +118,17 @@ class EvaluationSums:
         labels: Sequence[str],
         seen: TrainingHashes | None,
     ) -> Self:
-        fields, truth = records["fields"], [*map(spelt_as(labels), records["label"].to_pylist())]
+        """Sum up the records and the model's answers to them."""
+        fields = records["fields"]
+        truth = list(map(spelt_as(labels), records["label"].to_pylist()))
         predicted = np.array(labels, object)[probabilities.argmax(axis=1)]
-        right, confidence = predicted == np.array(truth, object), probabilities.max(axis=1)
+        right = predicted == np.array(truth, object)
+        confidence = probabilities.max(axis=1)
 
         def banded(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-            bands, sums = np.digitize(values, edges[1:-1]), (None, right, confidence)
-            return np.stack([np.bincount(bands, each, len(edges) - 1) for each in sums], axis=1)
+            bands = np.digitize(values, edges[1:-1])
+            sums = [np.bincount(bands, each, len(edges) - 1) for each in (None, right, confidence)]
+            return np.stack(sums, axis=1)
 
         novelty = np.sum(seen.look_up(fields), axis=0) if seen else np.full(len(truth), UNCHECKED)
         wrong = np.flatnonzero(~right)
@@ -110,7 +138,7 @@ class EvaluationSums:
             for i, r in zip(worst, records.take(worst).to_pylist(), strict=True)
         ]
         return cls(
-            tally=MetricSums.of(probabilities, truth, labels),
+            counts=MetricSums.of(probabilities, truth, labels),
             by_confidence=banded(confidence, CONFIDENCE_EDGES),
             by_threshold=banded(confidence, THRESHOLDS),
             by_length=banded(normalise.lengths(fields), LENGTH_EDGES),
@@ -125,7 +153,8 @@ class EvaluationSums:
         return type(self)(**sums)
 
     def evaluation(self, labels: Sequence[str]) -> Evaluation:
-        metrics = self.tally.metrics(labels)
+        """Work out the figures, for a model that has these labels."""
+        metrics = self.counts.metrics(labels)
         above = self.by_threshold[::-1].cumsum(axis=0)[::-1]
         (new, right, _), (seen, _, _) = self.by_novelty[[NEW, SEEN]].tolist()
         overlap = Overlap(int(seen), int(new + seen), right / new if new else None)
@@ -140,6 +169,28 @@ class EvaluationSums:
             lengths=_bands(self.by_length, LENGTH_EDGES),
             overlap=overlap if overlap.checked else None,
         )
+
+
+def measure(model: StoredModel, sources: Sequence[Source], scorers: Scorers) -> EvaluationSums:
+    """Run a model over labelled files, and refuse labels that cannot be the model's."""
+    total = EvaluationSums()
+    results = scorers.run("Evaluating", _sum_chunk, model, chunks.whole(sources))
+    for sums in raise_failures(results):
+        total += sums
+        if len(total.counts.labels) > MAX_CLASSES:
+            check_count(list(total.counts.labels), sources[0].label)
+    require(
+        total.counts.labels,
+        f"No usable rows ({counted(total.rejected)}). Check --text and --label.",
+    )
+    check_labels(sources[0], total.counts.labels, model.config.labels)
+    return total
+
+
+def _sum_chunk(classifier: "Classifier", chunk: Chunk) -> EvaluationSums:
+    probabilities = classifier.probabilities(chunk.usable["fields"])
+    sums = EvaluationSums.of(chunk.traced, probabilities, classifier.labels, classifier.seen)
+    return replace(sums, rejected=chunk.counts("error"))
 
 
 def _bands(sums: np.ndarray, edges: np.ndarray) -> list[Band]:

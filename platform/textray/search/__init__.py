@@ -1,1 +1,1 @@
-"""What a search decides and shows: which settings to try, which trials to stop, and who won."""
+"""Runs of many trials: one runner, with a policy for `tune` and one for `auto`."""

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FormatStrFormatter, PercentFormatter
 
 from textray.jobs import Range, Space
-from textray.search.space import spelt
+from textray.search.space import as_typed
 from textray.search.trials import Trial, leader, ranked
 
 NAMED = 10  # trials with a colour and a label of their own
@@ -33,7 +33,7 @@ Drawing = Callable[[Axes, Sequence[Trial]], None]
 
 
 def draw(space: Space, trials: Sequence[Trial]) -> Iterator[tuple[str, bytes]]:
-    """PNG files by name."""
+    """Yield the name and the PNG content of each picture that the space allows."""
     drawings: dict[str, Drawing] = {"curves": _curves, "speed": _speed}
     lists = [k for k, v in space.items() if isinstance(v, list) and 1 < len(v) <= MOST_CELLS]
     if {"depth", "pooling"} <= set(lists):
@@ -48,7 +48,8 @@ def draw(space: Space, trials: Sequence[Trial]) -> Iterator[tuple[str, bytes]]:
         with matplotlib.rc_context(STYLE):
             figure = Figure(figsize=(8, 4.5), dpi=120, layout="constrained")
             drawing(figure.subplots(), [trial for trial in ranked(trials) if trial.has_model])
-            figure.savefig(stream := io.BytesIO(), format="png")
+            stream = io.BytesIO()
+            figure.savefig(stream, format="png")
         yield f"{name}.png", stream.getvalue()
 
 
@@ -61,18 +62,20 @@ def _heatmap(sides: Space, axes: Axes, trials: Sequence[Trial]) -> None:
         cell = {down: rows[i], across: columns[j]}
         cells[i, j] = leader(t for t in trials if cell.items() <= (cell | t.params).items())
     values = np.full((len(rows), len(columns)), np.nan)
-    for place, trial in cells.items():
+    for index, trial in cells.items():
         if trial and trial.status == "finished":
-            values[place] = _accuracy(trial)
+            values[index] = _accuracy(trial)
 
     # Colours span the noise at least, so that a gap which means nothing does not look large.
-    top, (low, high) = _accuracy(trials[0]), trials[0].validation_interval or (0, 0)
+    top = _accuracy(trials[0])
+    low, high = trials[0].validation_interval or (0, 0)
     bottom = np.nanmin([top - (high - low), *values.flat])
     for (i, j), trial in cells.items():
         text = f"{_accuracy(trial):.1%}" if trial else "no model"
-        text += f"\n{trial.standing}" if trial and trial.status != "finished" else ""
+        text += f"\n{trial.status_text}" if trial and trial.status != "finished" else ""
         colour = "white" if values[i, j] > (top + bottom) / 2 else "0.2"
-        weight, size = "bold" if trial is trials[0] else "normal", min(11, 55 / max(values.shape))
+        weight = "bold" if trial is trials[0] else "normal"
+        size = min(11, 55 / max(values.shape))
         axes.text(j, i, text, ha="center", va="center", color=colour, weight=weight, size=size)
 
     colours = matplotlib.colormaps["YlGnBu"].with_extremes(bad="0.93")
@@ -121,9 +124,10 @@ def _range(key: str, values: Range, axes: Axes, trials: Sequence[Trial]) -> None
     _finish(axes, f"Accuracy against {key}, with 95% intervals")
 
 
-def _points(axes: Axes, trials: Sequence[Trial], place: Callable[[Trial], float]) -> None:
+def _points(axes: Axes, trials: Sequence[Trial], x_of: Callable[[Trial], float]) -> None:
     for rank, trial in enumerate(trials):
-        x, style = place(trial), _style(rank)
+        x = x_of(trial)
+        style = _style(rank)
         axes.plot([x, x], trial.validation_interval or [], linewidth=1, alpha=0.5, **style)
         axes.plot(x, _accuracy(trial), _marker(trial), label=_label(rank, trial), **style)
 
@@ -156,4 +160,5 @@ def _label(rank: int, trial: Trial) -> str | None:
 
 
 def _short(value: object) -> str:
-    return text if len(text := spelt(value)) <= 20 else f"…{text[-19:]}"
+    text = as_typed(value)
+    return text if len(text) <= 20 else f"…{text[-19:]}"

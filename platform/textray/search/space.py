@@ -1,6 +1,7 @@
-"""The points of a search space, and the training job that each one stands for.
+"""A search space: its points, the training job that each stands for, and which to try next.
 
-The settings to try next. They follow from the seed and the trials so far, and nothing else.
+The next point follows from the seed and the trials so far, and from nothing else. A space of lists
+is a grid. With a range in it, Optuna proposes the points.
 """
 
 import itertools
@@ -25,25 +26,25 @@ from optuna.trial import TrialState
 from textray import models
 from textray.errors import require
 from textray.jobs import MAX_TRIALS, Range, Recipe, Space, TrainJob, TuneJob
-from textray.search.trials import Trial
-
-Params = dict[str, Any]
+from textray.search.trials import Params, Trial
 
 MAX_POINTS = 100_000
 RANGE_TRIALS = 20  # with neither --trials nor --budget
+RANDOM_TRIALS = 5  # before Optuna's model takes over
+MOST_DRAWS = 200  # without a new point, after which a space counts as used up
 
-# What a word model's vocabulary and vectors depend on. They are made before the first trial.
-LEXICAL = ("vocabulary", "min_count", "ngrams", "dimensions", "vectors", "sentences", "channels")
-
-_EVERY_FAMILYS = {"model", "length", *(field.name for field in fields(Recipe))}
+COMMON_SETTINGS = {"model", "length", *(field.name for field in fields(Recipe))}
+# The settings of any family that change what a trial reads. A family may name more of its own.
+INPUT_SETTINGS = {"model", "encoder", "length", "recipe", "thesaurus"}
 
 
 def applies(key: str, family: str) -> bool:
-    """`depth` means nothing to a char-CNN, so it adds no trials of one."""
-    return key in _EVERY_FAMILYS | models.family(family).setting_names
+    """Return whether a family has a setting. `depth`, say, adds no trials of a char-CNN."""
+    return key in COMMON_SETTINGS or key in models.family(family).setting_names
 
 
 def of_family(space: Space, family: str) -> Space:
+    """Return the part of a space that one family has."""
     return {
         key: [family] if key == "model" else values
         for key, values in space.items()
@@ -52,11 +53,12 @@ def of_family(space: Space, family: str) -> Space:
 
 
 def has_ranges(space: Space) -> bool:
+    """Return whether a space is more than a grid."""
     return any(isinstance(values, Range) for values in space.values())
 
 
 def grid(job: TuneJob) -> list[Params]:
-    """Every combination of the lists, and of the two ends of each range."""
+    """Return every combination of the lists, and of the two ends of each range."""
     points: list[Params] = []
     for family in job.bases:
         space = of_family(job.space, family)
@@ -70,6 +72,7 @@ def grid(job: TuneJob) -> list[Params]:
 
 
 def most_trials(job: TuneJob) -> int:
+    """Return the most trials that a search may run, or refuse a grid that is too large."""
     limits = job.limits
     if has_ranges(job.space):
         return limits.trials or (MAX_TRIALS if limits.budget else RANGE_TRIALS)
@@ -82,57 +85,61 @@ def most_trials(job: TuneJob) -> int:
 
 
 def job_at(job: TuneJob, params: Mapping[str, Any]) -> TrainJob:
+    """Return the training job that a point stands for."""
     base = job.bases[params.get("model", job.common.model)]
 
-    def changed(section: Any) -> Any:
+    def with_params(section: Any) -> Any:
         names = {field.name for field in fields(section)} & params.keys()
         return replace(section, **{name: params[name] for name in names})
 
     return replace(
         base,
-        model_settings=changed(base.model_settings),
-        encoder_settings=changed(base.encoder_settings),
-        training=changed(base.training),
+        model_settings=with_params(base.model_settings),
+        encoder_settings=with_params(base.encoder_settings),
+        training=with_params(base.training),
     )
 
 
-def variants(job: TuneJob, *keys: str) -> list[TrainJob]:
-    """A job for each family and each combination of these settings."""
-    part = replace(job, space={k: v for k, v in job.space.items() if k in (*keys, "model")})
+def feature_variants(job: TuneJob) -> list[TrainJob]:
+    """Return a job for each combination of the settings that change what a trial reads."""
+    keys = INPUT_SETTINGS.union(*(models.family(name).feature_settings for name in job.bases))
+    part = replace(job, space={key: values for key, values in job.space.items() if key in keys})
     return [job_at(part, point) for point in grid(part)]
 
 
-def spelt(value: Any) -> str:
-    """As a user would type it."""
+def as_typed(value: Any) -> str:
+    """Format a setting's value, or a list of them, as a user would type it."""
     if isinstance(value, list):
-        return ",".join(map(spelt, value))
+        return ",".join(map(as_typed, value))
     if isinstance(value, bool | None):
         return str(value).lower()
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def describe(params: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={spelt(value)}" for key, value in params.items())
-
-
-RANDOM_TRIALS = 5  # before Optuna's model takes over
-DRAWS = 200  # without a new point, after which a space counts as spent
+    """Format a point or a space, as in `depth=9 pooling=max`."""
+    return " ".join(f"{key}={as_typed(value)}" for key, value in params.items())
 
 
 def propose(job: TuneJob, trials: Sequence[Trial]) -> Params | None:
-    """No point is tried twice, since it would give the same model."""
-    seed, tried = job.common.training.seed, [trial.params for trial in trials]
+    """Return the next point to try. None is tried twice, since it would give the same model."""
+    seed = job.common.training.seed
+    tried = [trial.params for trial in trials]
     if not has_ranges(job.space):
-        return next_in_grid(grid(job), tried, seed)
+        return _next_in_grid(grid(job), tried, seed)
+
     seed = int(np.random.default_rng([seed, 6, len(trials)]).integers(2**32))
-    study = _study(job, trials, TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed))
+    informed = _study(job, trials, TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed))
     at_random = _study(job, [], RandomSampler(seed))
-    points = (_draw(job, at_random if draw else study) for draw in range(DRAWS))
-    return next((point for point in points if point not in tried), None)
+    for draw in range(MOST_DRAWS):
+        point = _draw(job, informed if draw == 0 else at_random)
+        if point not in tried:
+            return point
+    return None
 
 
-def next_in_grid(grid: Sequence[Params], tried: Sequence[Params], seed: int) -> Params | None:
-    """Of the shuffled points, the first whose values have been tried least.
+def _next_in_grid(points: Sequence[Params], tried: Sequence[Params], seed: int) -> Params | None:
+    """Of the shuffled points, return the first whose values have been tried least.
 
     So a search that is cut short has seen each value, and the first trials, which set the bar at
     the rungs, are a fair sample.
@@ -143,23 +150,26 @@ def next_in_grid(grid: Sequence[Params], tried: Sequence[Params], seed: int) -> 
 
     done = set(map(values, tried))
     uses = Counter(value for point in done for value in point)
-    shuffled = (grid[i] for i in np.random.default_rng([seed, 5]).permutation(len(grid)))
+    shuffled = (points[i] for i in np.random.default_rng([seed, 5]).permutation(len(points)))
     left = (point for point in shuffled if values(point) not in done)
     return min(left, key=lambda point: fmean(uses[v] for v in values(point)), default=None)
 
 
 def _study(job: TuneJob, trials: Sequence[Trial], sampler: BaseSampler) -> optuna.Study:
-    """A trial that was stopped counts with what it had reached, and one that broke as worthless."""
+    """Tell Optuna the trials. A stopped one counts with what it reached, and a broken one as 0."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(direction="maximize", sampler=sampler)
     for trial in trials:
+        if trial.status == "running":
+            state, value = TrialState.RUNNING, None
+        else:
+            state, value = TrialState.COMPLETE, trial.merit if trial.has_model else 0.0
         axes = {key: job.space[key] for key in trial.params}
-        running = trial.status == "running"
         study.add_trial(
             optuna.trial.create_trial(
-                state=TrialState.RUNNING if running else TrialState.COMPLETE,
-                value=None if running else trial.merit * trial.has_model,
-                params={key: _encode(axes[key], value) for key, value in trial.params.items()},
+                state=state,
+                value=value,
+                params={key: _for_optuna(axes[key], trial.params[key]) for key in axes},
                 distributions={key: _distribution(values) for key, values in axes.items()},
             )
         )
@@ -167,7 +177,7 @@ def _study(job: TuneJob, trials: Sequence[Trial], sampler: BaseSampler) -> optun
 
 
 def _draw(job: TuneJob, study: optuna.Study) -> Params:
-    """The family comes first, as it decides which other settings there are."""
+    """Draw a point. The family comes first, as it decides which other settings there are."""
     trial = study.ask()
 
     def draw(key: str) -> Any:
@@ -177,7 +187,8 @@ def _draw(job: TuneJob, study: optuna.Study) -> Params:
         if isinstance(values.low, int):
             return trial.suggest_int(key, values.low, int(values.high), log=values.logarithmic)
         drawn = trial.suggest_float(key, values.low, values.high, log=values.logarithmic)
-        return min(max(float(f"{drawn:.3g}"), values.low), values.high)  # as a table can show it
+        rounded = float(f"{drawn:.3g}")  # as a table can show it
+        return min(max(rounded, values.low), values.high)
 
     family = draw("model") if "model" in job.space else job.common.model
     return {key: draw(key) for key in of_family(job.space, family)}
@@ -191,5 +202,6 @@ def _distribution(values: list[Any] | Range) -> BaseDistribution:
     return FloatDistribution(values.low, values.high, log=values.logarithmic)
 
 
-def _encode(values: list[Any] | Range, value: Any) -> Any:
+def _for_optuna(values: list[Any] | Range, value: Any) -> Any:
+    """Optuna knows a list's value by its index, since the value may be a mapping."""
     return value if isinstance(values, Range) else values.index(value)

@@ -20,12 +20,14 @@ from textray.storage.paths import (
 )
 from textray.training.metrics import Metrics
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STATE = "state.safetensors"
 
 
 @dataclass(frozen=True)
 class Validated:
+    """The result of one validation. It is also the event that reports it."""
+
     step: int
     metrics: Metrics
     best: bool  # and so saved
@@ -33,15 +35,19 @@ class Validated:
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a training is, as of its checkpoint."""
+
     step: int = 0
     best: Validated | None = None
     last: Validated | None = None
     stale: int = 0  # validations since the best
     finished: bool = False
     curve: dict[int, dict[str, float]] = field(default_factory=dict)  # each validation's, by step
+    time_share: float = 0  # of the time limit, if there is one, that these steps took
 
     @classmethod
     def read(cls, folder: AnyPath) -> Self:
+        """Read it without the weights. A folder with no checkpoint is at step 0."""
         if not (folder / STATE).exists():
             return cls()
         content = parse_document(
@@ -53,17 +59,22 @@ class Progress:
 
 
 def save(folder: AnyPath, progress: Progress, state: dict[str, Tensor]) -> None:
+    """Replace the checkpoint."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
     metadata = {"progress": document(FORMAT_VERSION, asdict(progress))}
     write_file(folder / STATE, safetensors.torch.save(tensors, metadata))
 
 
 def load(folder: AnyPath) -> dict[str, Tensor]:
+    """Return the tensors that `save` was given."""
     return safetensors.torch.load((folder / STATE).read_bytes())
 
 
 def best_model(folder: AnyPath, config: ModelConfig) -> StoredModel:
-    """It is written just after the state, which stands in for it if a crash came between."""
+    """Return the model that validated best.
+
+    It is written just after the state, so the state stands in for it if a crash came between.
+    """
     progress = Progress.read(folder)
     if progress.best and progress.best.step == progress.step:
         return StoredModel(config, safetensors.torch.save(under("network/", load(folder))))

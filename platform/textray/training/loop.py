@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from textray.clock import Clock
 from textray.corpus.ids import Augmenter, IdShard
 from textray.inference import devices, network
 from textray.inference.config import ModelConfig, StoredModel
@@ -34,6 +35,8 @@ CLOCK_STEPS = 10  # how often DDP workers compare clocks, for which all must wai
 
 @dataclass(frozen=True)
 class TrainSpec:
+    """All that a worker needs to train one network."""
+
     config: ModelConfig
     schedule: Schedule
     class_weights: np.ndarray
@@ -42,16 +45,16 @@ class TrainSpec:
     checkpoint: AnyPath  # a folder, for the best model and the latest state
     augmenter: Augmenter | None = None
     base: StoredModel | None = None  # whose weights to start from
-    pretrained: AnyPath | None = None  # the vectors that the network starts with
+    pretrained: AnyPath | None = None  # a file of the vectors that the network starts with
     checkpoint_seconds: float = Recovery.checkpoint_seconds
     pause_step: int | None = None
-    pause_time: float | None = None  # as `time.time` counts
-    seconds: float | None = None  # in which to end, with fewer steps if need be
+    pause_seconds: float = math.inf  # after which to pause, with the schedule as it is
+    seconds: float = math.inf  # in which to end the schedule, with fewer steps if need be
 
 
 @dataclass(frozen=True)
 class Trained:
-    """The steps since the last report."""
+    """An event that sums up the steps since the last one."""
 
     step: int
     loss: float
@@ -61,7 +64,7 @@ class Trained:
 
 @dataclass(frozen=True)
 class Timed:
-    """How fast one worker scored its validation rows."""
+    """An event that says how fast one worker scored its validation rows."""
 
     step: int
     rows_per_second: float
@@ -69,7 +72,7 @@ class Timed:
 
 @dataclass(frozen=True)
 class Checked:
-    """The way to step that the start-up check chose on a GPU."""
+    """An event that names the way to step that the start-up check chose on a GPU."""
 
     step: int
     way: str
@@ -79,152 +82,199 @@ class Checked:
 Event = Trained | Timed | Validated | Checked
 
 
-def fit(task: TrainSpec, device: torch.device, report: Callable[[Event], None]) -> None:
+def fit(spec: TrainSpec, device: torch.device, report: Callable[[Event], None]) -> None:
     """Train on from the checkpoint, if there is one.
 
     It ends with the schedule or its `seconds`, or when validation stops improving or the loss
     diverges. At a pause it validates, saves and returns, and another call goes on as if there had
     been none.
     """
-    progress, schedule = Progress.read(task.checkpoint), task.schedule
-    learner = _learner(task, device, resuming=progress.step > 0)
-    noise = Noise(schedule.noise, task.config.encoder.unknown)
+    clock = Clock()
+    schedule = spec.schedule
+    progress = Progress.read(spec.checkpoint)
+    if progress.finished or progress.step == spec.pause_step:
+        return
+
+    trainer = _new_trainer(spec, device, resuming=progress.step > 0)
+    noise = Noise(schedule.noise, spec.config.encoder.unknown)
     batches = Batches(
-        task.train, schedule.batch_size, schedule.seed, schedule.paper, task.augmenter, noise
+        spec.train, schedule.batch_size, schedule.seed, schedule.paper, spec.augmenter, noise
     )
-    share_at = partial(batches.share, rank=learner.rank, workers=learner.workers)
+    share_at = partial(batches.share, rank=trainer.rank, workers=trainer.workers)
     if progress.step:
-        learner.restore(checkpoint.load(task.checkpoint))
-        if learner.rank == 0:
-            _keep_if_best(task, learner, progress)
-    if learner.can_capture:
-        task = _check_ways(task, learner, share_at, progress.step, report)
+        trainer.restore(checkpoint.load(spec.checkpoint))
+        if trainer.rank == 0:
+            _keep_if_best(spec, trainer, progress)
+    if trainer.can_capture:
+        _choose_way(spec, trainer, share_at, progress.step, report)
 
     def prepare(step: int) -> tuple[list[Backward], int]:
         share = share_at(step)
-        return learner.prepare(share), len(share.batch_labels)
+        return trainer.prepare(share), len(share.batch_labels)
 
-    steps = range(progress.step, schedule.steps)
     # On a CPU, a second thread would only take a core from the first.
-    prepared = ahead(prepare, steps, STEPS_AHEAD if has_fixed_shapes(device) else 0)
-    with closing(prepared):
-        _train(task, learner, prepared, progress, report)
+    steps_ahead = STEPS_AHEAD if has_fixed_shapes(device) else 0
+    with closing(ahead(prepare, range(progress.step, schedule.steps), steps_ahead)) as prepared:
+        _train(spec, trainer, prepared, progress, clock, report)
 
 
 def _train(
-    task: TrainSpec,
-    learner: TrainStep,
+    spec: TrainSpec,
+    trainer: TrainStep,
     prepared: Iterator[tuple[list[Backward], int]],
     progress: Progress,
+    clock: Clock,
     report: Callable[[Event], None],
 ) -> None:
-    schedule, leads = task.schedule, learner.rank == 0
-    parts = (shard.load().share(learner.rank, learner.workers) for shard in task.validation)
-    validation = Examples.concatenate(list(parts))
+    is_first = trainer.rank == 0
+    shares = [shard.load().share(trainer.rank, trainer.workers) for shard in spec.validation]
+    validation = Examples.concatenate(shares)
 
-    losses, rows, pausing = [], 0, False
+    limit = _TimeLimit(spec, clock, progress.time_share)
+    losses = []
+    rows = 0
     reported = saved = time.monotonic()
-    began, now = _clock(task), 0.0
+    pausing = False
     while not (progress.finished or pausing):
-        step, spent = progress.step + 1, max(now - began, 0) / (task.seconds or math.inf)
-        (pieces, batch_rows), lr = next(prepared), schedule.rate(step - 1, spent)
-        losses.append(learner.learn(pieces, step - 1, lr))
-        progress, rows = replace(progress, step=step), rows + batch_rows
+        pieces, batch_rows = next(prepared)
+        lr = spec.schedule.rate(progress.step, limit.share_spent)
+        losses.append(trainer.learn(pieces, progress.step, lr))
+        rows += batch_rows
+        step = progress.step + 1
+        progress = replace(progress, step=step, time_share=limit.share_spent)
 
-        if learner.workers == 1 or step % CLOCK_STEPS == 0:
-            now = _clock(task)
-        pausing = step == task.pause_step or (task.pause_time is not None and now > task.pause_time)
-        validating = pausing or spent >= 1 or schedule.validates_after(step)
+        out_of_time = limit.share_spent >= 1  # so this step had the schedule's lowest rate
+        if trainer.workers == 1 or step % CLOCK_STEPS == 0:
+            limit.read_clock()
+        pausing = step == spec.pause_step or limit.must_pause
+        validating = pausing or out_of_time or spec.schedule.validates_after(step)
         if validating or time.monotonic() - reported > REPORT_SECONDS:
-            if leads:
+            if is_first:
                 loss = torch.stack(losses).mean().item()
                 report(Trained(step, loss, rows / (time.monotonic() - reported), lr))
-            losses, rows, reported = [], 0, time.monotonic()
+            losses = []
+            rows = 0
+            reported = time.monotonic()
         if validating:
-            metrics, speed = _validate(task, learner, validation)
-            progress = _judge(task, progress, metrics, out_of_time=spent >= 1)
-            if leads:
+            metrics, speed = _validate(spec, trainer, validation)
+            progress = _after_validation(spec, progress, metrics, out_of_time)
+            if is_first:
                 report(Timed(step, speed))
             reported = time.monotonic()
 
-        if leads and (validating or time.monotonic() - saved > task.checkpoint_seconds):
-            checkpoint.save(task.checkpoint, progress, learner.state())
-            _keep_if_best(task, learner, progress)
+        if is_first and (validating or time.monotonic() - saved > spec.checkpoint_seconds):
+            checkpoint.save(spec.checkpoint, progress, trainer.state())
+            _keep_if_best(spec, trainer, progress)
             saved = time.monotonic()
-        if leads and validating and progress.last:
+        if is_first and validating and progress.last:
             report(progress.last)
 
 
-def _learner(task: TrainSpec, device: torch.device, resuming: bool) -> TrainStep:
-    torch.manual_seed(task.schedule.seed)
-    net = network.build(task.config)
-    net.initialise(task.schedule.paper)
-    if not resuming and devices.rank_and_workers()[0] == 0:  # it hands its weights to the others
-        if task.base:
-            network.inherit(net, task.config.labels, task.base)
-        elif task.pretrained:
-            net.adopt(safetensors.torch.load(task.pretrained.read_bytes()))
-        net.observe(first_rows(task.train, OBSERVED_ROWS))
-    half, net = devices.mixed_precision(device), net.to(device)
-    sample = task.train[0].load() if device.type == "cuda" else None  # a CPU gives no second try
-    return TrainStep(task.config.family, net, task.schedule, task.class_weights, half, sample)
+class _TimeLimit:
+    """The spec's time limits, read so that all workers agree on them.
+
+    The share of the time that is spent drives the learning rate. After a restart it goes on from
+    the checkpoint's share, and spreads the rest over the new `seconds`, so the rate never jumps up.
+    """
+
+    def __init__(self, spec: TrainSpec, clock: Clock, share_before: float) -> None:
+        self.spec = spec
+        self.clock = clock
+        self.share_before = share_before if spec.seconds < math.inf else 0
+        self.share_spent = self.share_before
+        self.must_pause = False
+        self.first_step_at = self._spent()
+        # Setting up takes from the time, but never more than half of it.
+        self.seconds = max(spec.seconds - self.first_step_at, spec.seconds / 2)
+
+    def read_clock(self) -> None:
+        spent = self._spent()
+        self.must_pause = spent > self.spec.pause_seconds
+        share_of_the_rest = (spent - self.first_step_at) / self.seconds
+        self.share_spent = self.share_before + (1 - self.share_before) * share_of_the_rest
+
+    def _spent(self) -> float:
+        if min(self.spec.seconds, self.spec.pause_seconds) == math.inf:
+            return 0  # which spares the workers waiting for each other
+        return max(devices.gather(self.clock.spent()))
 
 
-def _check_ways(
-    task: TrainSpec,
-    learner: TrainStep,
+def _new_trainer(spec: TrainSpec, device: torch.device, resuming: bool) -> TrainStep:
+    torch.manual_seed(spec.schedule.seed)
+    net = network.build(spec.config)
+    net.initialise(spec.schedule.paper)
+    rank, _ = devices.rank_and_workers()
+    if not resuming and rank == 0:  # it hands its weights to the others
+        if spec.base:
+            network.inherit(net, spec.config.labels, spec.base)
+        elif spec.pretrained:
+            net.adopt(safetensors.torch.load(spec.pretrained.read_bytes()))
+        net.observe(first_rows(spec.train, OBSERVED_ROWS))
+    half = devices.mixed_precision(device)
+    # Only a GPU is probed for the rows that fit, since a CPU gives no second try.
+    sample = spec.train[0].load() if device.type == "cuda" else None
+    return TrainStep(
+        spec.config.family, net.to(device), spec.schedule, spec.class_weights, half, sample
+    )
+
+
+def _choose_way(
+    spec: TrainSpec,
+    trainer: TrainStep,
     share_at: Callable[[int], Share],
     step: int,
     report: Callable[[Event], None],
-) -> TrainSpec:
-    """Give the learner its fastest way, and return the task with the time that is left."""
-    began = _clock(task)
-    shares = [share_at(step + i).rows for i in range(startup.SAMPLE_STEPS)]
-    most_seconds = min(task.seconds or math.inf, (task.pause_time or math.inf) - began)
-    steps = (task.pause_step or task.schedule.steps) - step
-    selection = startup.choose_way(learner, shares, steps, most_seconds)
-    if learner.rank == 0:
+) -> None:
+    """Give the trainer the fastest way to step that passes the start-up check."""
+    samples = [share_at(step + i).rows for i in range(startup.SAMPLE_STEPS)]
+    steps_left = (spec.pause_step or spec.schedule.steps) - step
+    seconds_left = min(spec.seconds, spec.pause_seconds)
+    selection = startup.choose_way(trainer, samples, steps_left, seconds_left)
+    if trainer.rank == 0:
         report(Checked(step, selection.name, selection.note))
-    if task.seconds is None:
-        return task
-    return replace(task, seconds=max(task.seconds - (_clock(task) - began), task.seconds / 2))
 
 
-def _clock(task: TrainSpec) -> float:
-    """The time, the same on all workers. It stands still for a task that has no use for it."""
-    if task.pause_time is None and task.seconds is None:
-        return 0
-    return max(devices.gather(time.time()))
+def _keep_if_best(spec: TrainSpec, trainer: TrainStep, progress: Progress) -> None:
+    """Save the model if this step's is the best. Call it after the state is saved.
 
-
-def _keep_if_best(task: TrainSpec, learner: TrainStep, progress: Progress) -> None:
-    """Always after the state is saved, which can then stand in for a model that was not."""
+    If a crash comes between the two, the state then stands in for the model.
+    """
     if progress.best and progress.best.step == progress.step:
-        network.store(task.config, learner.network).write(task.checkpoint)
+        network.store(spec.config, trainer.network).write(spec.checkpoint)
 
 
-def _validate(task: TrainSpec, learner: TrainStep, mine: Examples) -> tuple[Metrics, float]:
-    """The metrics of all workers' rows, and the rows that this one scored in a second."""
-    learner.synchronise()
-    labels, tally, speed = task.config.labels, MetricSums(), 0.0
-    if len(mine):
-        engine = Engine(task.config.family, learner.network, learner.device)
+def _validate(spec: TrainSpec, trainer: TrainStep, own_rows: Examples) -> tuple[Metrics, float]:
+    """Return the metrics of all workers' rows, and the rows that this one scored in a second."""
+    trainer.synchronise()
+    labels = spec.config.labels
+    sums = MetricSums()
+    speed = 0.0
+    if len(own_rows):
+        engine = Engine(spec.config.family, trainer.network, trainer.device)
         began = time.perf_counter()
-        probabilities = engine.probabilities(mine.ids)
-        speed = len(mine) / (time.perf_counter() - began)
-        tally = MetricSums.of(probabilities, [labels[i] for i in mine.labels], labels)
-    return sum(devices.gather(tally), MetricSums()).metrics(labels), speed
+        probabilities = engine.probabilities(own_rows.ids)
+        speed = len(own_rows) / (time.perf_counter() - began)
+        sums = MetricSums.of(probabilities, [labels[i] for i in own_rows.labels], labels)
+    return sum(devices.gather(sums), MetricSums()).metrics(labels), speed
 
 
-def _judge(task: TrainSpec, progress: Progress, metrics: Metrics, out_of_time: bool) -> Progress:
-    def merit(measured: Metrics) -> tuple[float, float]:
-        return measured.weighted_accuracy(task.class_weights), -measured.log_loss
+def _after_validation(
+    spec: TrainSpec, progress: Progress, metrics: Metrics, out_of_time: bool
+) -> Progress:
+    """Record a validation, and decide whether it is the best and whether training is over."""
 
-    step, best, diverged = progress.step, progress.best, metrics.diverged
-    gained = not diverged and (best is None or merit(metrics) > merit(best.metrics))
-    last, stale = Validated(step, metrics, gained), 0 if gained else progress.stale + 1
-    finished = (
-        diverged or out_of_time or stale >= task.schedule.patience or step == task.schedule.steps
+    def objective(measured: Metrics) -> tuple[float, float]:
+        return measured.weighted_accuracy(spec.class_weights), -measured.log_loss
+
+    is_better = progress.best is None or objective(metrics) > objective(progress.best.metrics)
+    last = Validated(progress.step, metrics, best=is_better and not metrics.diverged)
+    stale = 0 if last.best else progress.stale + 1
+    is_last_step = progress.step == spec.schedule.steps
+    return replace(
+        progress,
+        best=last if last.best else progress.best,
+        last=last,
+        stale=stale,
+        finished=is_last_step or out_of_time or metrics.diverged or stale >= spec.schedule.patience,
+        curve=progress.curve | {progress.step: metrics.scalars("validation")},
     )
-    curve = progress.curve | {step: metrics.scalars("validation")}
-    return Progress(step, last if gained else best, last, stale, finished, curve)

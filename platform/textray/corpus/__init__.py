@@ -1,1 +1,1 @@
-"""Files to one Arrow schema, and on to shuffled shards."""
+"""Reading a corpus: files to chunks of records, and chunks to shuffled shards."""

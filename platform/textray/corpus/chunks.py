@@ -1,8 +1,6 @@
-"""Why a record is left out, and how many of those show that a file was misread.
+"""Any input as fixed, numbered chunks of records, the same on every run.
 
-The one schema that every format becomes: clean text, a label, and why a record is rejected.
-
-Any input as fixed, numbered chunks of records, the same on every run.
+Every format becomes one schema, RECORDS: clean text, a label, and why a record is rejected.
 
 A chunk travels as it was cut from its file, and is parsed and cleaned by the worker that first
 looks at its `records`. So one large file keeps many cores busy.
@@ -25,17 +23,41 @@ from textray.corpus.sources import Source
 from textray.errors import TextrayError, require
 from textray.text.normalise import FIELDS, NO_TEXT, lengths, missing_text, normalise
 
+# Why a record is rejected, beside the reasons that each format gives.
 NO_LABEL = "no label"
-NEUTRAL, TOO_SHORT, TOO_LONG = "3 stars", "too short a text", "too long a text"
+NEUTRAL = "3 stars"
+TOO_SHORT = "too short a text"
+TOO_LONG = "too long a text"
 UNWANTED = (NEUTRAL, TOO_SHORT, TOO_LONG)  # by the user's own choice
 
-MOST_REJECTED = 0.5
+MOST_REJECTED = 0.5  # the share past which a file was probably misread
 FEW = 10  # malformed records, which say nothing about a file however small it is
+
+RECORDS = pa.schema(
+    {
+        "source": pa.string(),
+        "row": pa.int64(),
+        "fields": FIELDS,
+        "label": pa.string(),
+        "error": pa.string(),
+        "blanked": pa.bool_(),  # whether the reader blanked one of its fields
+    }
+)
+KEPT = "kept:"  # before a kept column's name, which may be one of those above
+
+# Chunks start small, so that a short file reaches every worker, and double up to a size
+# at which 34 million rows make about a thousand Parquet parts.
+FIRST_ROWS = 1024
+MOST_ROWS = 32_768
+DOUBLE_EVERY = 8  # chunks
+MOST_BYTES = 32 * 2**20
 
 
 def check_rejects(file: str, usable: int, rejected: Counter[str], max_errors: float) -> None:
+    """Refuse a file with so many rejected records that it was probably misread."""
     faults = Counter({reason: n for reason, n in rejected.items() if reason not in UNWANTED})
-    records, advice = usable + rejected.total(), "`textray inspect` shows examples"
+    records = usable + rejected.total()
+    advice = "`textray inspect` shows examples"
     require(
         faults.total() <= max(MOST_REJECTED, max_errors) * records,
         f"Most of {file} is unusable ({counted(faults)}), so it was probably misread. "
@@ -50,57 +72,160 @@ def check_rejects(file: str, usable: int, rejected: Counter[str], max_errors: fl
     )
 
 
-RECORDS = pa.schema(
-    {
-        "source": pa.string(),
-        "row": pa.int64(),
-        "fields": FIELDS,
-        "label": pa.string(),
-        "error": pa.string(),
-        "star_title": pa.bool_(),  # it had one, which is blanked
-    }
-)
-
-KEPT = "kept:"  # before a kept column's name, which may be one of those above
-
-
 def columns_to_read(source: Source) -> list[str]:
+    """List the columns that a source needs from its file, each once."""
     own_file = "source" if isinstance(source.table, Documents) else None
     names = (*source.text, source.label, *(name for name, _ in source.keep), own_file)
     return list(dict.fromkeys(filter(None, names)))
 
 
 def standardise(source: Source, block: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
-    names, rows = columns_to_read(source), len(block)
+    """Parse and clean a block, and return it as RECORDS, followed by the kept columns."""
+    names = columns_to_read(source)
+    rows = len(block)
     *values, malformed = source.table.parse(block, names).columns
     columns = dict(zip(names, values, strict=True))
     try:
-        fields, star_title = _fields(source, columns)
+        fields, blanked = _fields(source, columns)
         label = _label(source, columns[source.label]) if source.label else pa.nulls(rows, "str")
         kept = [columns.get(name, pa.nulls(rows)).cast(field.type) for name, field in source.keep]
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise TextrayError(f"{source.name} has a column that is not text: {error}") from error
 
     if isinstance(source.table, Documents):
-        place = columns["source"], np.zeros(rows, np.int64)
+        file_names = columns["source"]
+        row_numbers = np.zeros(rows, np.int64)
     else:
-        place = pa.repeat(source.name, rows), np.arange(first_row, first_row + rows)
+        file_names = pa.repeat(source.name, rows)
+        row_numbers = np.arange(first_row, first_row + rows)
     reason = pc.coalesce(malformed, missing_text(fields), *_unwanted(source, fields, label))
+    kept_schema = [field.with_name(KEPT + field.name) for _, field in source.keep]
     return pa.RecordBatch.from_arrays(
-        [*place, fields, label, reason, star_title, *kept],
-        schema=pa.schema([*RECORDS, *(f.with_name(KEPT + f.name) for _, f in source.keep)]),
+        [file_names, row_numbers, fields, label, reason, blanked, *kept],
+        schema=pa.schema([*RECORDS, *kept_schema]),
     )
 
 
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive records of one file: the unit of work that a worker gets."""
+
+    source: Source
+    file: int  # the source's number among the job's inputs
+    number: int  # within that file
+    first_row: int
+    block: pa.RecordBatch
+    last: bool  # whether it ends its file
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    @property
+    def name(self) -> str:
+        """A name for the chunk's files, which sorts in the order of the input."""
+        return f"{self.file:05}-{self.number:06}"
+
+    def first(self, rows: int) -> Self:
+        """Return the chunk cut down to its first rows."""
+        return replace(self, block=self.block[:rows])
+
+    @cached_property
+    def records(self) -> pa.RecordBatch:
+        """All its records, parsed and cleaned: RECORDS, then the source's kept columns."""
+        return standardise(self.source, self.block, self.first_row)
+
+    @cached_property
+    def usable(self) -> pa.RecordBatch:
+        """The records that have no error."""
+        error = self.records["error"]
+        if error.null_count == len(error):
+            return self.records
+        return self.records.filter(error.is_null())
+
+    @property
+    def rejected(self) -> pa.RecordBatch:
+        """The records that have an error."""
+        return self.records.filter(self.records["error"].is_valid())
+
+    @property
+    def kept(self) -> dict[str, pa.Array]:
+        """The columns that the source carries along to the output, by their names there."""
+        extra = range(len(RECORDS), self.records.num_columns)
+        return {self.records.field(i).name.removeprefix(KEPT): self.records[i] for i in extra}
+
+    @property
+    def traced(self) -> pa.RecordBatch:
+        """The usable records. Those of a prepared shard name the file and row they came from."""
+        names = ["source", "row", "fields", "label"]
+        own = [KEPT + name if name in self.kept else name for name in names]
+        return self.usable.select(own).rename_columns(names)
+
+    @property
+    def star_titles(self) -> int:
+        """The number of records in which the reader blanked a field."""
+        return self.records["blanked"].true_count
+
+    def counts(self, column: str) -> Counter[str]:
+        """Count a column's values: of `error` in all records, of others in the usable ones."""
+        values = (self.records if column == "error" else self.usable)[column].drop_null()
+        return Counter({c["values"]: c["counts"] for c in values.value_counts().to_pylist()})
+
+
+def read(source: Source, file: int = 0) -> Iterator[Chunk]:
+    """Cut a source into chunks. `file` is its number among the job's inputs."""
+    pending: list[pa.RecordBatch] = []
+    number = first_row = rows = size = 0
+    for block in filter(len, source.table.blocks(columns_to_read(source))):
+        full = min(FIRST_ROWS << (number // DOUBLE_EVERY), MOST_ROWS)
+        if rows >= full or size >= MOST_BYTES:
+            yield Chunk(source, file, number, first_row, pa.concat_batches(pending), last=False)
+            number += 1
+            first_row += rows
+            pending = []
+            rows = size = 0
+        pending.append(block)
+        rows += len(block)
+        size += block.nbytes
+    if rows:
+        yield Chunk(source, file, number, first_row, pa.concat_batches(pending), last=True)
+
+
+@dataclass(frozen=True)
+class PendingChunks:
+    """The chunks of a source that are still to do. The others are cut, but go no further."""
+
+    source: Source
+    file: int
+    done: Mapping[int, range] = field(default_factory=dict)  # the rows of each finished chunk
+
+    def __iter__(self) -> Iterator[Chunk]:
+        for chunk in read(self.source, self.file):
+            if chunk.number not in self.done:
+                yield chunk
+            else:
+                require(
+                    self.done[chunk.number] == range(chunk.first_row, chunk.first_row + len(chunk)),
+                    f"{self.source.name} was begun by a textray that cut it otherwise. "
+                    "Finish with that version, or pass --overwrite.",
+                )
+
+
+def whole(sources: Iterable[Source]) -> list[PendingChunks]:
+    """Number the sources, with every chunk of each still to do."""
+    return [PendingChunks(source, number) for number, source in enumerate(sources)]
+
+
 def _fields(source: Source, columns: dict[str, pa.Array]) -> tuple[pa.Array, pa.BooleanArray]:
-    star_title = pa.repeat(False, len(first := columns[source.text[0]]))
+    """Return the `fields` and `blanked` columns."""
+    first = columns[source.text[0]]
+    blanked = pa.repeat(False, len(first))
     if first.type == FIELDS:  # a prepared shard
-        return first.cast(FIELDS), star_title
-    texts = {name: _as_text(columns[name]) for name in source.text}
-    for name in texts if source.amazon else ():
-        texts[name], automatic = amazon.blank_star_titles(name, texts[name])
-        star_title = pc.or_(star_title, automatic)
-    return normalise(list(texts.values())), star_title
+        return first.cast(FIELDS), blanked
+    names = list(dict.fromkeys(source.text))
+    texts = [_as_text(columns[name]) for name in names]
+    if source.amazon:
+        texts, blanked = amazon.blank_titles(names, texts)
+    return normalise(texts), blanked
 
 
 def _label(source: Source, column: pa.Array) -> pa.Array:
@@ -112,7 +237,7 @@ def _label(source: Source, column: pa.Array) -> pa.Array:
 
 
 def _unwanted(source: Source, fields: pa.LargeListArray, label: pa.Array) -> list[pa.Array]:
-    """An `error` column for each rule, in order of precedence."""
+    """Return an `error` column for each rule, in order of precedence."""
     rules = {}
     if source.label:
         rules[NO_LABEL] = label.is_null()
@@ -129,103 +254,3 @@ def _as_text(column: pa.Array) -> pa.Array:
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
     return column.cast(pa.string())
-
-
-# Chunks start small, so that a short file reaches every worker, and double up to a size
-# at which 34 million rows make about a thousand Parquet parts.
-FIRST_ROWS, MOST_ROWS, DOUBLE_EVERY = 1024, 32_768, 8
-MOST_BYTES = 32 * 2**20
-
-
-@dataclass(frozen=True)
-class Chunk:
-    source: Source
-    file: int
-    number: int
-    first_row: int
-    block: pa.RecordBatch
-    last: bool
-
-    def __len__(self) -> int:
-        return len(self.block)
-
-    @property
-    def name(self) -> str:
-        return f"{self.file:05}-{self.number:06}"
-
-    def first(self, rows: int) -> Self:
-        return replace(self, block=self.block[:rows])
-
-    @cached_property
-    def records(self) -> pa.RecordBatch:
-        """RECORDS, then the source's kept columns."""
-        return standardise(self.source, self.block, self.first_row)
-
-    @cached_property
-    def usable(self) -> pa.RecordBatch:
-        error = self.records["error"]
-        return (
-            self.records if error.null_count == len(error) else self.records.filter(error.is_null())
-        )
-
-    @property
-    def rejected(self) -> pa.RecordBatch:
-        return self.records.filter(self.records["error"].is_valid())
-
-    @property
-    def kept(self) -> dict[str, pa.Array]:
-        extra = range(len(RECORDS), self.records.num_columns)
-        return {self.records.field(i).name.removeprefix(KEPT): self.records[i] for i in extra}
-
-    @property
-    def traced(self) -> pa.RecordBatch:
-        """The usable records. Those of a prepared shard name the file and row they came from."""
-        names = ["source", "row", "fields", "label"]
-        own = [KEPT + name if name in self.kept else name for name in names]
-        return self.usable.select(own).rename_columns(names)
-
-    @property
-    def star_titles(self) -> int:
-        return self.records["star_title"].true_count
-
-    def counts(self, column: str) -> Counter[str]:
-        """How often each value occurs: of `error` in all records, of others in the usable ones."""
-        values = (self.records if column == "error" else self.usable)[column].drop_null()
-        return Counter({c["values"]: c["counts"] for c in values.value_counts().to_pylist()})
-
-
-def read(source: Source, file: int = 0) -> Iterator[Chunk]:
-    pending: list[pa.RecordBatch] = []
-    number = first_row = rows = size = 0
-    for block in filter(len, source.table.blocks(columns_to_read(source))):
-        if rows >= min(FIRST_ROWS << (number // DOUBLE_EVERY), MOST_ROWS) or size >= MOST_BYTES:
-            yield Chunk(source, file, number, first_row, pa.concat_batches(pending), last=False)
-            pending, number, first_row, rows, size = [], number + 1, first_row + rows, 0, 0
-        pending.append(block)
-        rows, size = rows + len(block), size + block.nbytes
-    if rows:
-        yield Chunk(source, file, number, first_row, pa.concat_batches(pending), last=True)
-
-
-@dataclass(frozen=True)
-class PendingChunks:
-    """The chunks of a source that are still to do. The others are cut, but go no further."""
-
-    source: Source
-    file: int
-    done: Mapping[int, range] = field(default_factory=dict)  # the rows of each
-
-    def __iter__(self) -> Iterator[Chunk]:
-        for chunk in read(self.source, self.file):
-            if chunk.number not in self.done:
-                yield chunk
-            else:
-                require(
-                    self.done[chunk.number] == range(chunk.first_row, chunk.first_row + len(chunk)),
-                    f"{self.source.name} was begun by a textray that cut it otherwise. "
-                    "Finish with that version, or pass --overwrite.",
-                )
-
-
-def whole(sources: Iterable[Source]) -> list[PendingChunks]:
-    return [PendingChunks(source, number) for number, source in enumerate(sources)]

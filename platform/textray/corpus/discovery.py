@@ -1,7 +1,4 @@
-"""Folders that textray wrote, met while looking for input.
-
-From DATA arguments to the tables that they name.
-"""
+"""From DATA arguments (files, folders, globs and corpus names) to the tables that they name."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -16,42 +13,16 @@ from textray.errors import OnFailure, TextrayError, require, suggest
 from textray.storage import paths
 from textray.storage.paths import STARTED, AnyPath, has_format_version
 
-SUCCESS, PARTS = "_SUCCESS", r"part-(\d{5,})-(\d{6,})\.parquet"
-MANIFEST, SHARDS = "manifest.json", r"(train|validation|test)-\d{5}\.parquet"
-
-
-def passed_over(files: list[File], is_data: Callable[[File], bool]) -> list[File]:
-    """Results that lie among the data are no part of it. Named alone, they must be whole."""
-    ours = {folder for folder in _suspects(files) if _is_whole(folder) or _is_begun(folder)}
-    others = [file for file in files if file.path.parent not in ours]
-    if not any(map(is_data, others)):
-        for folder in ours:
-            require(
-                _is_whole(folder),
-                f"{folder} is half written: its job is running, or did not finish. "
-                "Run that job's command again.",
-            )
-        return files
-    for folder in sorted(ours, key=str):
-        say(f"Passing over textray's own results in {folder}.")
-    return others
-
-
-def _suspects(files: Iterable[File]) -> set[AnyPath]:
-    return {file.path.parent for file in files if re.fullmatch(f"{PARTS}|{SHARDS}", file.path.name)}
-
-
-def _is_whole(folder: AnyPath) -> bool:
-    return has_format_version(folder / SUCCESS) or has_format_version(folder / MANIFEST)
-
-
-def _is_begun(folder: AnyPath) -> bool:
-    return (folder / STARTED).exists()
-
+# The names in a folder of scores, and in a prepared corpus.
+SUCCESS = "_SUCCESS"
+PARTS = r"part-(\d{5,})-(\d{6,})\.parquet"
+MANIFEST = "manifest.json"
+SHARDS = r"(train|validation|test)-\d{5}\.parquet"
 
 UNREAD_DATA = (".zip", ".xls", ".ods")
 NOTES = ("readme", "license", "licence", "classes")  # never data, unless named
 
+# Whether the job can do without opening a file.
 Skip = Callable[[File], bool]
 
 
@@ -60,7 +31,9 @@ class Skipped(Table):
 
 
 @dataclass(frozen=True)
-class Search:
+class TableFinder:
+    """Finds the tables that DATA arguments name, and tells the format of each."""
+
     encoding: str | None
     text_names: Collection[str]  # by which a header is known
     splits: Sequence[str]  # of a public corpus
@@ -70,11 +43,12 @@ class Search:
     skip: Skip | None
 
     def tables(self, data: Sequence[str]) -> list[Table]:
-        """Each once, however often it is named."""
+        """Return the tables, each once however often it is named."""
         require(data, "Name at least one data file.")
         found: dict[tuple[str, str], Table] = {}
-        for table in (table for argument in data for table in self._named(argument)):
-            found.setdefault(table.identity, table)
+        for argument in data:
+            for table in self._named(argument):
+                found.setdefault(table.identity, table)
         return list(found.values())
 
     def _named(self, argument: str) -> Sequence[Table]:
@@ -97,27 +71,30 @@ class Search:
         if not any(map(_may_be_data, files)):
             beside = sorted(paths.names_in(path.parent))
             beside = [name for name in beside if _may_be_data(self._file(path.parent / name))][:10]
-            hint = suggest(path.name, beside + [n for n in hub.CORPORA if n[:2] == argument[:2]])
+            corpora = [name for name in hub.CORPORA if name[:2] == argument[:2]]
+            hint = suggest(path.name, beside + corpora)
             raise TextrayError(f"No such file: {argument}. {hint}".strip())
-        return self._among(files)
+        return self._in_files(files)
 
     def _in_folder(self, folder: File, files: list[File]) -> Sequence[Table]:
         nested = [file for file in files if file.path.parent != folder.path]
-        texts = [f for f in nested if is_document(f)] or files * self.documents
+        texts = [file for file in nested if is_document(file)]
+        if not texts and self.documents:
+            texts = files
         if texts and not any(file.suffix in formats.TABLES for file in files):
             [first] = formats.probe(texts[0], self.text_names)
             if type(first) is Lines:
                 return _documents(folder, nested=texts[0].path.parent != folder.path)
         require(any(map(_may_be_data, files)), f"{folder.name} holds no file that textray reads.")
-        return self._among(files)
+        return self._in_files(files)
 
-    def _among(self, files: Iterable[File]) -> Sequence[Table]:
-        """Plain text beside other data is more often a note than a part of the corpus."""
+    def _in_files(self, files: Iterable[File]) -> Sequence[Table]:
+        """Return the tables in some files. Plain text beside other data is taken for a note."""
         tables = self._probe(filter(_may_be_data, files))
         plain = [table for table in tables if type(table) is Lines and table.names]
         others = [table for table in tables if type(table) is not Lines]
         if plain and others:
-            more = f" and {len(plain) - 1:,} more" * (len(plain) > 1)
+            more = f" and {len(plain) - 1:,} more" if len(plain) > 1 else ""
             say(f"Passing over the plain text in {plain[0].file.name}{more}. Name it to read it.")
         return others or tables
 
@@ -125,15 +102,17 @@ class Search:
         tables: list[Table] = []
         for file in files:
             try:
-                skipped = self.skip and self.skip(file)
-                tables += [Skipped(file)] if skipped else formats.probe(file, self.text_names)
+                if self.skip and self.skip(file):
+                    tables.append(Skipped(file))
+                else:
+                    tables += formats.probe(file, self.text_names)
             except TextrayError as failure:
                 self.on_failure(failure)
         return tables
 
-    def _files(self, paths: Iterable[AnyPath]) -> list[File]:
-        files = [file for path in paths for file in self._walk(self._file(path))]
-        return passed_over(files, _may_be_data)
+    def _files(self, tops: Iterable[AnyPath]) -> list[File]:
+        files = [file for top in tops for file in self._walk(self._file(top))]
+        return _without_own_results(files)
 
     def _walk(self, top: File) -> Iterator[File]:
         for file in walk(top):
@@ -153,13 +132,52 @@ class Search:
         return File(str(path), path.absolute(), self.encoding)
 
 
+def _without_own_results(files: list[File]) -> list[File]:
+    """Leave out the scores and shards that textray wrote among the data.
+
+    If there is no other data they are the input, and must then be whole.
+    """
+    ours = {
+        folder
+        for folder in _possible_result_folders(files)
+        if _is_whole(folder) or _is_begun(folder)
+    }
+    others = [file for file in files if file.path.parent not in ours]
+    if not any(map(_may_be_data, others)):
+        for folder in ours:
+            require(
+                _is_whole(folder),
+                f"{folder} is half written: its job is running, or did not finish. "
+                "Run that job's command again.",
+            )
+        return files
+    for folder in sorted(ours, key=str):
+        say(f"Passing over textray's own results in {folder}.")
+    return others
+
+
+def _possible_result_folders(files: Iterable[File]) -> set[AnyPath]:
+    return {file.path.parent for file in files if re.fullmatch(f"{PARTS}|{SHARDS}", file.path.name)}
+
+
+def _is_whole(folder: AnyPath) -> bool:
+    return has_format_version(folder / SUCCESS) or has_format_version(folder / MANIFEST)
+
+
+def _is_begun(folder: AnyPath) -> bool:
+    return (folder / STARTED).exists()
+
+
 def _may_be_data(file: File) -> bool:
     is_note = file.path.name.lower().partition(".")[0] in NOTES
     return file.suffix in formats.TABLES or (file.suffix in formats.TEXTS and not is_note)
 
 
 def _documents(folder: File, nested: bool) -> list[Table]:
-    """`train` and `test` are no classes, but splits with classes of their own."""
+    """Read a folder as one text in each file.
+
+    `train` and `test` are no classes, but splits with classes of their own.
+    """
     splits = [
         split
         for split in folder.children()

@@ -1,7 +1,4 @@
-"""One input file, unpacked and decoded as it is read.
-
-What the input files were when a job began, so that a later run can tell whether they changed.
-"""
+"""Input files: reading one, and telling later whether it has changed."""
 
 import codecs
 import hashlib
@@ -29,44 +26,42 @@ LINE_END = re.compile("\n")
 
 @dataclass(frozen=True)
 class File:
+    """One input file or folder. A file is unpacked and decoded as it is read."""
+
     name: str  # as the user wrote it, for messages and the `source` column
     path: AnyPath  # absolute, for workers in other directories
     encoding: str | None = None  # UTF-8 unless the user or the format says otherwise
 
     @property
     def location(self) -> str:
-        """The same for every way to name this file."""
+        """The resolved path, which is the same for every way to name this file."""
         return str(self.path.resolve())
 
     @property
     def compression(self) -> str | None:
+        """The codec that the file's name shows, if any."""
         return COMPRESSIONS.get(self.path.suffix.lower())
 
     @property
     def suffix(self) -> str:
-        """`.csv` for reviews.CSV.gz."""
+        """The format's suffix in lower case: `.csv` for reviews.CSV.gz."""
         return Path(self.path.stem if self.compression else self.path.name).suffix.lower()
 
     def child(self, name: str) -> Self:
+        """Return the file of that name in this folder."""
         path = self.path / name
         written = Path(self.name, name) if isinstance(path, Path) else path
         return replace(self, name=str(written), path=path)
 
     def children(self) -> list[Self]:
+        """List what is in this folder, in order of name."""
         return [self.child(name) for name in sorted(child.name for child in self.path.iterdir())]
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """The bytes. Whatever goes wrong in reading them names the file."""
+        """Open the unpacked bytes. Whatever goes wrong in reading them names the file."""
         try:
-            with (
-                pa.OSFile(str(self.path))
-                if isinstance(self.path, Path)
-                else self.path.open("rb", REQUEST_BYTES) as packed,
-                lzma.open(packed)
-                if self.compression == "xz"
-                else pa.input_stream(packed, self.compression) as stream,
-            ):
+            with self._open_packed() as packed, self._unpack(packed) as stream:
                 yield stream
         except UnicodeError as error:
             raise TextrayError(
@@ -78,22 +73,24 @@ class File:
 
     @contextmanager
     def text(self, errors: str = "strict") -> Iterator[TextIO]:
+        """Open the file as decoded text."""
         with self.open() as stream:
             yield io.TextIOWrapper(stream, _codec(self.encoding), errors)
 
     def head(self) -> str:
-        """Enough to tell the format by, which may be what tells the encoding."""
+        """Read enough to tell the format by. Bad bytes pass, as the format may set the encoding."""
         with self.text(errors="replace") as text:
             return text.read(2**16)
 
     def lines(self) -> Iterator[str]:
+        """Yield each line, with its line end."""
         with self.text() as text:
             while line := text.readline(MAX_RECORD + 1):
                 self.check_size(line)
                 yield line
 
     def split(self, boundary: re.Pattern[str] = LINE_END) -> Iterator[list[str]]:
-        """The text between boundaries, some records at a time. Blank space at the end is none."""
+        """Yield the records between boundaries, some at a time. Blank space at the end is none."""
         rest = ""
         with self.text() as text:
             while more := text.read(BLOCK):
@@ -107,23 +104,28 @@ class File:
             yield [rest.rstrip("\n")]
 
     def check_size(self, record: str) -> None:
+        """Refuse a record of over MAX_RECORD characters."""
         if len(record) > MAX_RECORD:  # `require` would format its message for every line
             raise TextrayError(
                 f"{self.name} has a record of over {MAX_RECORD:,} characters, "
                 "which is the limit for one record."
             )
 
+    def _open_packed(self) -> Any:
+        if isinstance(self.path, Path):
+            return pa.OSFile(str(self.path))
+        return self.path.open("rb", REQUEST_BYTES)
 
-def _codec(encoding: str | None) -> str:
-    try:
-        codec = codecs.lookup(encoding or "utf-8").name
-    except LookupError:
-        raise TextrayError(f"--encoding {encoding} is unknown. Try cp1252 or utf-16.") from None
-    return "utf-8-sig" if codec == "utf-8" else codec
+    def _unpack(self, packed: Any) -> Any:
+        if self.compression == "xz":
+            return lzma.open(packed)
+        return pa.input_stream(packed, self.compression)
 
 
 @dataclass(frozen=True)
 class FileFingerprint:
+    """What a file was when a job began, so that a later run can tell whether it changed."""
+
     name: str
     location: str
     bytes: int
@@ -132,16 +134,17 @@ class FileFingerprint:
 
     @classmethod
     def of(cls, file: File) -> Self:
-        size, modified = _look(file)
+        """Take a file's fingerprint. On a disk, that reads all of it."""
+        size, modified = _size_and_modified(file)
         return cls(file.name, file.location, size, modified, _digest(file))
 
     def fits(self, file: File) -> bool:
-        """A file that was only touched, or copied anew, still does."""
-        size, modified = _look(file)
+        """Whether a file has this content, even if it was touched or copied anew."""
+        size, modified = _size_and_modified(file)
         return size == self.bytes and (modified == self.modified or _digest(file) == self.digest)
 
     def difference(self) -> str | None:
-        """How the file at its location differs now, as a clause."""
+        """Describe how the file at this location has changed, for use inside an error message."""
         file = File(self.name, paths.locate(self.location))
         return Inventory([file] if file.path.is_file() else []).difference([self])
 
@@ -153,20 +156,30 @@ class Inventory:
         self.by_location = {file.location: file for file in files}
         self.by_name = {file.name: file for file in self.by_location.values()}
 
-    def find(self, stamp: FileFingerprint) -> File | None:
-        return self.by_location.get(stamp.location) or self.by_name.get(stamp.name)
+    def find(self, fingerprint: FileFingerprint) -> File | None:
+        """Return the file that a fingerprint was taken of, if it is still there."""
+        return self.by_location.get(fingerprint.location) or self.by_name.get(fingerprint.name)
 
-    def difference(self, stamps: Iterable[FileFingerprint]) -> str | None:
-        """The first, as a clause."""
-        for stamp in stamps:
-            if not (file := self.find(stamp)):
-                return f"{stamp.name} is no longer among the inputs"
-            if not stamp.fits(file):
-                return f"{stamp.name} has changed"
+    def difference(self, fingerprints: Iterable[FileFingerprint]) -> str | None:
+        """Describe the first changed or missing file, for use inside an error message."""
+        for fingerprint in fingerprints:
+            file = self.find(fingerprint)
+            if not file:
+                return f"{fingerprint.name} is no longer among the inputs"
+            if not fingerprint.fits(file):
+                return f"{fingerprint.name} has changed"
         return None
 
 
-def _look(file: File) -> tuple[int, str]:
+def _codec(encoding: str | None) -> str:
+    try:
+        codec = codecs.lookup(encoding or "utf-8").name
+    except LookupError:
+        raise TextrayError(f"--encoding {encoding} is unknown. Try cp1252 or utf-16.") from None
+    return "utf-8-sig" if codec == "utf-8" else codec
+
+
+def _size_and_modified(file: File) -> tuple[int, str]:
     if isinstance(file.path, Path):
         status = file.path.stat()  # `cp -p` keeps the first of these times, but not the second
         return status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}"
@@ -176,6 +189,7 @@ def _look(file: File) -> tuple[int, str]:
 
 def _digest(file: File) -> str:
     if not isinstance(file.path, Path):
-        return _look(file)[1]
+        _, checksum = _size_and_modified(file)
+        return checksum
     with file.path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,6 +1,7 @@
-"""The hashes by which a text is known: they order, split and de-duplicate a corpus.
+"""The two hashes by which a text is known.
 
-Which texts a model was trained on, by their hashes.
+The order hash shuffles a corpus and assigns its shards. The split hash chooses the validation rows
+and draws samples. Together they find duplicates.
 """
 
 import hashlib
@@ -16,52 +17,55 @@ from textray.text import characters
 from textray.text.normalise import join
 from textray.text.ragged import Ragged
 
-HASHES = 2**64
+HASHES = 2**64  # the number of values that a hash can take
 TO_SPACES = bytes.maketrans(b"\t\n\v\f\r", b"     ")
+MOST_HASHES = 2**20  # that a model keeps of its training texts
 
 
 def of(fields: pa.LargeListArray) -> np.ndarray:
-    """Two 64-bit hashes of each text, blind to case and spacing: its `place` and its `lot`.
+    """Return each text's order hash and split hash, as [rows, 2], blind to case and spacing.
 
-    Stored models rely on the lot to know their validation rows, so this may never change.
+    Stored models rely on the split hash to know their validation rows, so this may never change.
     """
     texts = _single_spaced(characters.codes(join(fields), "byte"))
     digests = (hashlib.blake2b(text, digest_size=16).digest() for text in texts)
     return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
 
 
-def _single_spaced(texts: Ragged) -> Iterator[bytes]:
-    """`b" ".join(text.split())` of each trimmed text, in a quarter of the time."""
-    values = np.frombuffer(texts.values.tobytes().translate(TO_SPACES), np.uint8)
-    is_space = values == ord(" ")
-    extra = np.flatnonzero(is_space[:-1] & is_space[1:])
-    spaced, offsets = np.delete(values, extra).tobytes(), texts.offsets
-    return (spaced[a:b] for a, b in pairwise((offsets - extra.searchsorted(offsets)).tolist()))
-
-
-MOST_HASHES = 2**20
-
-
 @dataclass(frozen=True)
 class TrainingHashes:
-    """All that have a place up to `ceiling`. Of a large corpus that is an even sample."""
+    """Which texts a model was trained on: all those with an order hash up to `ceiling`.
 
-    places: np.ndarray  # sorted
+    Of a large corpus that is an even sample.
+    """
+
+    places: np.ndarray  # the order hashes, sorted; models store them under this name
     ceiling: int = HASHES - 1
 
     @classmethod
-    def of(cls, places: np.ndarray, ceiling: int = ceiling) -> Self:
-        places = np.unique(places[places <= ceiling])
-        return cls(
-            places[:MOST_HASHES],
-            int(places[MOST_HASHES - 1]) if len(places) > MOST_HASHES else ceiling,
-        )
+    def of(cls, order_hashes: np.ndarray, ceiling: int = ceiling) -> Self:
+        """Keep the lowest MOST_HASHES of some hashes, and lower the ceiling if any are left out."""
+        kept = np.unique(order_hashes[order_hashes <= ceiling])
+        if len(kept) > MOST_HASHES:
+            kept = kept[:MOST_HASHES]
+            ceiling = int(kept[-1])
+        return cls(kept, ceiling)
 
     def __or__(self, other: Self) -> Self:
         return self.of(np.append(self.places, other.places), min(self.ceiling, other.ceiling))
 
     def look_up(self, fields: pa.LargeListArray) -> tuple[np.ndarray, np.ndarray]:
-        """Of each text: whether that can be told, and whether it was trained on."""
-        places = of(fields)[:, 0]
-        nearest = self.places.take(self.places.searchsorted(places), mode="clip")
-        return places <= self.ceiling, nearest == places
+        """Return two masks: the texts under the ceiling, and those that were trained on."""
+        order_hashes = of(fields)[:, 0]
+        nearest = self.places.take(self.places.searchsorted(order_hashes), mode="clip")
+        return order_hashes <= self.ceiling, nearest == order_hashes
+
+
+def _single_spaced(texts: Ragged) -> Iterator[bytes]:
+    """Yield `b" ".join(text.split())` of each trimmed text, in a quarter of the time."""
+    values = np.frombuffer(texts.values.tobytes().translate(TO_SPACES), np.uint8)
+    is_space = values == ord(" ")
+    extra = np.flatnonzero(is_space[:-1] & is_space[1:])
+    spaced = np.delete(values, extra).tobytes()
+    offsets = texts.offsets - extra.searchsorted(texts.offsets)
+    return (spaced[start:end] for start, end in pairwise(offsets.tolist()))

@@ -16,9 +16,11 @@ from textray.errors import TextrayError, require, require_extra
 
 @dataclass(frozen=True)
 class Corpus:
+    """Where the hub has a corpus, and what its columns and classes are."""
+
     repository: str
     columns: tuple[str, ...]  # the label, then the texts
-    classes: str
+    classes: str  # their names in order, with | between them
     revision: str = "main"
 
 
@@ -52,7 +54,10 @@ CORPORA = {
 
 @dataclass(frozen=True)
 class Copy(Parquet):
-    """Reads as Zhang's CSV does. The copies count classes from 0, and keep the `\\n` escape."""
+    """A Parquet file from the hub, which reads as Zhang's CSV does.
+
+    The copies count classes from 0, and keep the `\\n` escape.
+    """
 
     classes: tuple[str, ...] = ()
 
@@ -63,12 +68,12 @@ class Copy(Parquet):
         return self.classes
 
     def parse(self, block: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
-        values = [
-            pc.add(column, 1)
-            if name == self.names[0]
-            else pc.replace_substring(column, "\\n", "\n")
-            for name, column in zip(columns, block.columns, strict=False)
-        ]
+        values = []
+        for name, column in zip(columns, block.columns, strict=False):
+            if name == self.names[0]:
+                values.append(pc.add(column, 1))
+            else:
+                values.append(pc.replace_substring(column, "\\n", "\n"))
         return pa.record_batch([*values, block.columns[-1]], block.column_names)
 
 
@@ -87,7 +92,8 @@ def fetch(name: str, splits: Sequence[str]) -> list[Copy]:
                 f"{corpus.repository} on the hub no longer has {', '.join(corpus.columns)}.",
             )
             types = tuple(map(found.type, corpus.columns))
-            copies.append(Copy(found.file, corpus.columns, types, (*corpus.classes.split("|"),)))
+            classes = tuple(corpus.classes.split("|"))
+            copies.append(Copy(found.file, names=corpus.columns, types=types, classes=classes))
     return copies
 
 

@@ -1,4 +1,4 @@
-"""Id shards: quantized rows in Arrow files, which a training worker opens one at a time."""
+"""Id shards: encoded rows in Arrow files, which a training worker opens one at a time."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,17 +18,21 @@ from textray.text.thesaurus import Thesaurus
 
 @dataclass(frozen=True)
 class IdShard:
+    """One file of encoded rows and their class numbers."""
+
     path: AnyPath
-    class_rows: np.ndarray
+    class_rows: np.ndarray  # the number of rows of each class
     texts: AnyPath | None = None  # the text shard that has the same rows
     length: int | None = None  # for a model that reads fewer ids than are stored
 
     @property
     def rows(self) -> int:
+        """The number of rows in the shard."""
         return int(self.class_rows.sum())
 
     @classmethod
     def write(cls, path: AnyPath, examples: Examples, classes: int) -> Self:
+        """Write examples as a shard."""
         batch = pa.record_batch({"ids": examples.ids.to_arrow(), "label": examples.labels})
         with (
             atomically(path, durable=False) as stream,
@@ -38,11 +42,13 @@ class IdShard:
         return cls(path, np.bincount(examples.labels, minlength=classes))
 
     def load(self) -> Examples:
+        """Read the shard's examples, cut to `length` if there is one."""
         batch = pa.ipc.open_file(self.path.read_bytes()).get_batch(0)
         ids = Ragged.from_arrow(batch["ids"])
         return Examples(ids.cut(self.length) if self.length else ids, batch["label"].to_numpy())
 
     def load_texts(self) -> pa.LargeListArray:
+        """Read the texts that the shard's rows were encoded from."""
         assert self.texts
         return read_shard(self.texts)["fields"]
 
@@ -50,6 +56,7 @@ class IdShard:
 def encode_shard(
     shard: AnyPath, encoder: Encoder, classes: Sequence[str], folder: AnyPath
 ) -> IdShard:
+    """Encode a text shard, and write it into `folder` as an id shard."""
     records = read_shard(shard)
     ids = Ragged.concatenate([encoder(texts) for texts in slices(records["fields"])])
     labels = pc.index_in(records["label"], pa.array(classes)).to_numpy()
@@ -59,9 +66,11 @@ def encode_shard(
 
 @dataclass(frozen=True)
 class Augmenter:
+    """Encodes training texts with some of their words swapped for synonyms."""
+
     thesaurus: Thesaurus
     encoder: Encoder
 
     def encode(self, texts: pa.LargeListArray, draws: Iterable[np.random.Generator]) -> Ragged:
-        """Quantize rows anew with some of their words swapped, each by its own draws."""
+        """Swap words in each row, with that row's own random generator, and encode the rows."""
         return self.encoder(self.thesaurus.vary(texts, draws))

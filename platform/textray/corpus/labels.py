@@ -1,4 +1,4 @@
-"""One class however it is spelt: `5`, `5.0` and ` 5 `, or `Positive` and `positive`."""
+"""Labels: one class however it is spelt, such as `5`, `5.0` and ` 5 `, or `Good` and `good`."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ MAX_CLASSES = 2000
 
 
 def tidy(label: str) -> str | None:
-    """The label as it is stored, or None for a blank or a spreadsheet's mark of no value."""
+    """Return a label as it is stored, or None for a blank or a spreadsheet's mark of no value."""
     label = " ".join(unicodedata.normalize("NFC", label).split())
     if re.fullmatch(r"-?\d{1,15}([.,]0|\.0+|(\.\d+)?E\+\d\d)", label):
         label = f"{float(label.replace(',', '.')):.15g}"
@@ -21,7 +21,7 @@ def tidy(label: str) -> str | None:
 
 
 def named(label: str | None, class_names: Sequence[str], file: str) -> str | None:
-    """Zhang's class numbers become their names."""
+    """Turn a class number of Zhang's format into its name. Any other label stays as it is."""
     if not (class_names and label and label.isdecimal()):
         return label
     require(
@@ -39,7 +39,7 @@ def relabel(labels: pa.Array, rename: Callable[[str], str | None]) -> pa.Array:
 
 
 def spelt_as(classes: Iterable[str]) -> Callable[[str], str]:
-    """A function that gives a label the spelling that it has in `classes`, if it is one."""
+    """Return a function that gives a label the spelling that it has in `classes`, if any."""
 
     def key(label: str) -> str:
         return unicodedata.normalize("NFKC", label).casefold()
@@ -49,7 +49,7 @@ def spelt_as(classes: Iterable[str]) -> Callable[[str], str]:
 
 
 def merge(counts: Mapping[str, int]) -> dict[str, int]:
-    """Each class under its commonest spelling, numbers in numeric order."""
+    """Add up the counts of each class under its commonest spelling, and sort by `order`."""
     respell = spelt_as(sorted(counts, key=lambda label: (counts[label], label)))
     merged: Counter[str] = Counter()
     for label, count in counts.items():
@@ -58,11 +58,13 @@ def merge(counts: Mapping[str, int]) -> dict[str, int]:
 
 
 def order(label: str) -> tuple[bool, float, str]:
+    """Return a label's sort key: numbers first, in numeric order, then the rest by name."""
     numeric = re.fullmatch(r"-?\d+(\.\d+)?", label)
     return not numeric, float(label) if numeric else 0, label.casefold()
 
 
 def check_count(classes: Sequence[str], column: str | None) -> None:
+    """Refuse fewer than two classes, or more than MAX_CLASSES."""
     require(classes, "No usable rows: each needs a text and a label. Check --text and --label.")
     require(
         len(classes) > 1,
@@ -77,7 +79,7 @@ def check_count(classes: Sequence[str], column: str | None) -> None:
 
 
 def check_overlap(found: Iterable[str], classes: Sequence[str], file: str) -> None:
-    """With no label in common, an accuracy of 0 would say nothing about the model."""
+    """Refuse a file with none of the model's labels. Its accuracy of 0 would say nothing."""
     found = sorted(found, key=order)
     require(found, f"No usable rows in {file}: each needs a text and a label.")
     require(

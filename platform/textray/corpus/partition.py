@@ -1,11 +1,11 @@
-"""The first half of one hash partition on disk: each chunk, in the order of its texts' hashes.
+"""Shuffling, de-duplicating and splitting a corpus on disk, by one hash partition.
 
-A range of hashes, gathered from every spill, then holds all copies of its texts, and is an even
-sample of the whole corpus however the input was sorted. Memory is one chunk or one range.
+First, each chunk is written as a spill, sorted by its texts' order hashes. Then each range of
+hashes is gathered from every spill, and becomes one shard of each split.
 
-The second half of the hash partition: a range of hashes becomes one shard of each split.
-
-All copies of a text meet in one range, so de-duplication, sampling and the split look no further.
+A range holds all copies of its texts, so de-duplication, sampling and the split look no further. It
+is also an even sample of the whole corpus, however the input was sorted. Memory is one chunk or one
+range.
 """
 
 import hashlib
@@ -26,34 +26,46 @@ from textray.corpus.hashes import HASHES
 from textray.errors import require
 from textray.storage.paths import AnyPath, atomically
 
-VALIDATION_BELOW = HASHES // 10
-KEYS = ["place", "lot", "label"]
+VALIDATION_BELOW = HASHES // 10  # a row with a higher split hash is never a validation row
+
+# Column names.
+ORDER_HASH = "place"
+SPLIT_HASH = "split_hash"
+KEYS = [ORDER_HASH, SPLIT_HASH, "label"]  # records that agree in these are duplicates
 STORED = ["source", "row", "fields", "label"]
-SPILLED = [*STORED, "place", "lot"]
+SPILLED = [*STORED, ORDER_HASH, SPLIT_HASH]
+
+SHARD_BYTES = 64 * 2**20
+MOST_DIRECT = 300  # shards; near here, recutting the spills costs as much as it saves
 
 
 def hashed(records: pa.RecordBatch) -> pa.RecordBatch:
-    place, lot = hashes.of(records["fields"]).T
-    return records.append_column("place", pa.array(place)).append_column("lot", pa.array(lot))
+    """Add each record's order hash and split hash as columns."""
+    order_hash, split_hash = hashes.of(records["fields"]).T
+    records = records.append_column(ORDER_HASH, pa.array(order_hash))
+    return records.append_column(SPLIT_HASH, pa.array(split_hash))
 
 
 def first_copies(records: pa.Table) -> np.ndarray:
-    """The index of the first record of each text and label, in order of place."""
+    """Return the index of the first record of each text and label, sorted by order hash."""
     indexed = records.select(KEYS).append_column("index", pa.array(np.arange(len(records))))
     firsts = indexed.group_by(KEYS, use_threads=False).aggregate([("index", "min")])
-    return firsts.sort_by([("place", "ascending"), ("label", "ascending")])["index_min"].to_numpy()
+    ordered = firsts.sort_by([(ORDER_HASH, "ascending"), ("label", "ascending")])
+    return ordered["index_min"].to_numpy()
 
 
 @dataclass(frozen=True)
 class Spill:
+    """One chunk's usable records on disk, and the counts that the driver needs of them."""
+
     path: Path
     source: str
     labels: Counter[str]
     rejected: Counter[str]
     star_titles: int
     duplicates: int
-    size: int
-    lots: np.ndarray  # those low enough for validation
+    size: int  # bytes, roughly
+    lots: np.ndarray  # the split hashes that are low enough for validation
 
 
 def write_spill(chunk: Chunk, folder: Path, distinct: bool) -> Spill:
@@ -62,12 +74,13 @@ def write_spill(chunk: Chunk, folder: Path, distinct: bool) -> Spill:
     Copies that meet here already are dropped here, so that no one text can swell a shard.
     """
     usable = hashed(chunk.usable.select(STORED))
-    place, lot = usable["place"].to_numpy(), usable["lot"].to_numpy()
-    order = first_copies(pa.table(usable)) if distinct else np.argsort(place, kind="stable")
+    split_hash = usable[SPLIT_HASH].to_numpy()
+    order = first_copies(pa.table(usable)) if distinct else _hash_order(usable)
     path = folder / f"{chunk.name}.arrow"
     _save(usable.take(order), path)
 
-    if rejected := chunk.counts("error"):
+    rejected = chunk.counts("error")
+    if rejected:
         with atomically(_rejects(path), durable=False) as stream:
             pq.write_table(pa.table(chunk.rejected).select(["source", "row", "error"]), stream)
     return Spill(
@@ -78,65 +91,56 @@ def write_spill(chunk: Chunk, folder: Path, distinct: bool) -> Spill:
         star_titles=chunk.star_titles,
         duplicates=len(usable) - len(order),
         size=usable["fields"].nbytes + 32 * len(usable),
-        lots=lot[lot < VALIDATION_BELOW],
+        lots=split_hash[split_hash < VALIDATION_BELOW],
     )
 
 
 def gather(spills: Sequence[Path], part: int, parts: int, columns: Sequence[str]) -> pa.RecordBatch:
-    """The records whose place falls in one of some equal ranges, the earliest copy first."""
-    first, last = np.uint64(HASHES * part // parts), np.uint64(HASHES * (part + 1) // parts - 1)
+    """Read the records in one of `parts` equal ranges of order hashes, the earliest copy first."""
+    first = np.uint64(HASHES * part // parts)
+    last = np.uint64(HASHES * (part + 1) // parts - 1)
     pieces = []
     for path in spills:
         with pa.memory_map(str(path)) as mapped:
             records = pa.ipc.open_file(mapped).get_batch(0)
-            places = records["place"].to_numpy()
-            start, end = places.searchsorted(first), places.searchsorted(last, "right")
+            order_hash = records[ORDER_HASH].to_numpy()
+            start = order_hash.searchsorted(first)
+            end = order_hash.searchsorted(last, "right")
             pieces.append(pa.concat_batches([records.select(columns)[start:end]]))  # a copy
     return pa.concat_batches(pieces)
 
 
 def recut_spills(spills: Sequence[Path], parts: int) -> list[Path]:
-    """The same records, as one spill for each of some equal ranges."""
+    """Write the same records again, as one spill for each of `parts` equal ranges."""
     paths = [spills[0].with_suffix(f".{part}.arrow") for part in range(parts)]
     for part, path in enumerate(paths):
         records = gather(spills, part, parts, SPILLED)
-        _save(records.take(np.argsort(records["place"].to_numpy(), kind="stable")), path)
+        _save(records.take(_hash_order(records)), path)
     return paths
 
 
 def save_rejects(spills: Sequence[Path], path: AnyPath) -> None:
-    if parts := [part for part in map(_rejects, spills) if part.exists()]:
-        with (
-            atomically(path) as stream,
-            pq.ParquetWriter(stream, pq.read_schema(parts[0]), compression="zstd") as writer,
-        ):
-            for part in parts:
-                with pq.ParquetFile(part) as rejects:
-                    writer.write_table(rejects.read())
-
-
-def _save(records: pa.RecordBatch, path: Path) -> None:
+    """Join the rejects of some spills into one Parquet file, if there are any."""
+    parts = [part for part in map(_rejects, spills) if part.exists()]
+    if not parts:
+        return
     with (
-        atomically(path, durable=False) as stream,
-        pa.ipc.new_file(stream, records.schema) as writer,
+        atomically(path) as stream,
+        pq.ParquetWriter(stream, pq.read_schema(parts[0]), compression="zstd") as writer,
     ):
-        writer.write(records)
-
-
-def _rejects(spill: Path) -> Path:
-    return spill.with_suffix(".rejects")
-
-
-SHARD_BYTES = 64 * 2**20
-MOST_DIRECT = 300  # shards; near here, recutting the spills costs as much as it saves
+        for part in parts:
+            with pq.ParquetFile(part) as rejects:
+                writer.write_table(rejects.read())
 
 
 @dataclass(frozen=True)
 class Partition:
-    spills: list[list[Path]]  # those of each of some equal ranges of places
+    """All that a worker needs to turn a range of hashes into shards."""
+
+    spills: list[list[Path]]  # those of each of some equal ranges of order hashes
     test_spills: list[Path]
     classes: list[str]
-    last_validation_lot: int
+    last_validation_hash: int  # rows with a split hash up to this are held out
     shards: int
     out: AnyPath
     quotas: dict[str, np.ndarray] = field(default_factory=dict)  # by split: [shard, class]
@@ -144,20 +148,24 @@ class Partition:
 
 @dataclass(frozen=True)
 class Shard:
+    """The counts and the digest of one range's shards: all that the driver sees of them."""
+
     number: int
     class_rows: dict[str, np.ndarray]  # by split
     dropped: Counter[str]
     digest: bytes
 
     def rows(self, split: str) -> int:
+        """Return the number of rows in a split."""
         return int(self.class_rows[split].sum())
 
 
 def dimensions(size: int) -> tuple[int, int]:
-    """The shards for so many bytes, and the ranges to recut the spills into, which divide them.
+    """Return how many shards `size` bytes need, and how many ranges to recut the spills into.
 
     Every shard takes a piece of every spill, at 0.2 ms each: hours, for 500 million reviews. After
-    recutting into √shards ranges, it takes pieces only from the spills of its own range.
+    recutting into √shards ranges, it takes pieces only from the spills of its own range. The number
+    of ranges divides that of shards.
     """
     shards = math.ceil(size / SHARD_BYTES)
     ranges = math.isqrt(shards) if shards > MOST_DIRECT else 1
@@ -165,11 +173,13 @@ def dimensions(size: int) -> tuple[int, int]:
 
 
 def count_shard(number: int, partition: Partition) -> Shard:
-    """What `write_shard` would write, without reading any text."""
-    return _describe(number, *_divide(number, partition, KEYS), partition.classes)
+    """Count what `write_shard` would write, without reading any text."""
+    splits, dropped = _divide(number, partition, KEYS)
+    return _describe(number, splits, dropped, partition.classes)
 
 
 def write_shard(number: int, partition: Partition) -> Shard:
+    """Write one range's shard of each split that has rows in it."""
     splits, dropped = _divide(number, partition, SPILLED)
     for split, rows in splits.items():
         if len(rows):
@@ -185,16 +195,16 @@ def write_shard(number: int, partition: Partition) -> Shard:
 
 
 def shard_name(split: str, number: int) -> str:
+    """Return the name of a shard's file."""
     return f"{split}-{number:05}.parquet"
 
 
 def with_quota(
     partition: Partition, counted: Sequence[Shard], split: str, wanted: int
 ) -> Partition:
-    """Draw so many rows of each class for a split, from those that would be trained on."""
-    spare, validation = (
-        np.array([shard.class_rows[name] for shard in counted]) for name in ("train", "validation")
-    )
+    """Plan to draw `wanted` rows of each class for a split, from those that would be trained on."""
+    spare = np.array([shard.class_rows["train"] for shard in counted])  # [shard, class]
+    validation = np.array([shard.class_rows["validation"] for shard in counted])
     fewest, rarest = min(zip(spare.sum(axis=0), partition.classes, strict=True))
     require(
         wanted <= fewest,
@@ -214,62 +224,92 @@ def apportion(available: np.ndarray, wanted: int) -> np.ndarray:
     return np.diff(reached, axis=0, prepend=0)
 
 
+def _hash_order(records: pa.RecordBatch) -> np.ndarray:
+    return np.argsort(records[ORDER_HASH].to_numpy(), kind="stable")
+
+
+def _save(records: pa.RecordBatch, path: Path) -> None:
+    with (
+        atomically(path, durable=False) as stream,
+        pa.ipc.new_file(stream, records.schema) as writer,
+    ):
+        writer.write(records)
+
+
+def _rejects(spill: Path) -> Path:
+    return spill.with_suffix(".rejects")
+
+
 def _divide(
     number: int, partition: Partition, columns: Sequence[str]
 ) -> tuple[dict[str, pa.Table], Counter[str]]:
-    def gather(paths: Sequence[Path]) -> pa.Table:
-        records = gather(paths, number, partition.shards, columns)
-        label = labels.relabel(records["label"], labels.spelt_as(partition.classes))
-        return pa.table(records.drop_columns("label").append_column("label", label))
+    """Return one shard's rows for each split, and how many were dropped for each reason."""
+
+    def read(spills: Sequence[Path]) -> pa.Table:
+        found = gather(spills, number, partition.shards, columns)
+        label = labels.relabel(found["label"], labels.spelt_as(partition.classes))
+        return pa.table(found.drop_columns("label").append_column("label", label))
+
+    records = read(partition.spills[number * len(partition.spills) // partition.shards])
+    order_hash = records[ORDER_HASH].to_numpy()
+    split_hash = records[SPLIT_HASH].to_numpy()
+    class_of = _class_of(records, partition.classes)
+    held_out = split_hash <= partition.last_validation_hash
+    distinct = first_copies(records)
 
     def sample(split: str, rows: np.ndarray) -> np.ndarray:
         if split not in partition.quotas:
             return rows
-        return rows[_highest_lots(lot[rows], class_of[rows], partition.quotas[split][number])]
+        quotas = partition.quotas[split][number]
+        return rows[_within_quota(split_hash[rows], class_of[rows], quotas)]
 
-    pool = gather(partition.spills[number * len(partition.spills) // partition.shards])
-    place, lot = pool["place"].to_numpy(), pool["lot"].to_numpy()
-    class_of, held_out = _class_of(pool, partition.classes), lot <= partition.last_validation_lot
-    distinct = first_copies(pool)
-
-    splits, unseen, drawn = {}, distinct, 0
+    test = None
+    drawn = 0
     if partition.test_spills:
-        splits["test"] = gather(partition.test_spills)
+        test = read(partition.test_spills)
     elif "test" in partition.quotas:
-        splits["test"] = pool.take(sample("test", distinct[~held_out[distinct]]))
-        drawn = len(splits["test"])
-    if splits:
-        unseen = distinct[~np.isin(place[distinct], splits["test"]["place"])]
+        test = records.take(sample("test", distinct[~held_out[distinct]]))
+        drawn = len(test)
+    unseen = distinct
+    if test is not None:
+        unseen = distinct[~np.isin(order_hash[distinct], test[ORDER_HASH])]
     train = sample("train", unseen[~held_out[unseen]])
     validation = sample("validation", unseen[held_out[unseen]])
 
+    splits = {"train": records.take(train), "validation": records.take(validation)}
+    if test is not None:
+        splits["test"] = test
     dropped = Counter(
-        duplicates=len(pool) - len(distinct),
+        duplicates=len(records) - len(distinct),
         in_test=len(distinct) - len(unseen) - drawn,
         unsampled=len(unseen) - len(train) - len(validation),
     )
-    return {"train": pool.take(train), "validation": pool.take(validation), **splits}, dropped
+    return splits, dropped
 
 
-def _highest_lots(lots: np.ndarray, classes: np.ndarray, quotas: np.ndarray) -> np.ndarray:
-    """A mask of each class's quota. A lot says nothing about a place, so the order stays mixed."""
-    order = np.lexsort((~lots, classes))
+def _within_quota(split_hash: np.ndarray, classes: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+    """Mask each class's quota of rows, by taking those with the highest split hashes.
+
+    A split hash says nothing about an order hash, so the order stays mixed.
+    """
+    order = np.lexsort((~split_hash, classes))
     rank = np.empty(len(order), np.int64)
     rank[order] = np.arange(len(order)) - classes[order].searchsorted(classes[order])
     return rank < quotas[classes]
 
 
 def _class_of(rows: pa.Table, classes: Sequence[str]) -> np.ndarray:
-    """A label that only the test set has gets the number after the last."""
+    """Number each row's class. A label found only in the test set comes after the last."""
     return pc.index_in(rows["label"], pa.array(classes)).fill_null(len(classes)).to_numpy()
 
 
 def _describe(
     number: int, splits: dict[str, pa.Table], dropped: Counter[str], classes: Sequence[str]
 ) -> Shard:
-    digest, class_rows = hashlib.sha256(), {}
+    digest = hashlib.sha256()
+    class_rows = {}
     for split, rows in splits.items():
-        digest.update(rows["place"].to_numpy().tobytes())
+        digest.update(rows[ORDER_HASH].to_numpy().tobytes())
         digest.update("\n".join([split, *rows["label"].to_pylist()]).encode())
         class_rows[split] = np.bincount(_class_of(rows, classes), minlength=len(classes))
     return Shard(number, class_rows, dropped, digest.digest())

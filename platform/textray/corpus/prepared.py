@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from textray.corpus import hashes
+from textray.corpus import amazon, hashes
 from textray.corpus.columns import SourceColumns
 from textray.corpus.discovery import MANIFEST, SHARDS
 from textray.corpus.files import File
@@ -32,6 +32,8 @@ PROVENANCE = ("source", pa.field("source", pa.string())), ("row", pa.field("row"
 
 @dataclass(frozen=True)
 class Manifest:
+    """What a prepared corpus holds, and what was dropped from it. It is stored as JSON."""
+
     rows: int  # usable, before de-duplication
     labels: dict[str, int]
     rejected: dict[str, int]
@@ -47,26 +49,34 @@ class Manifest:
     star_titles: int = 0
 
     def summary(self) -> str:
+        """Describe the classes, the splits and the dropped rows, for the user."""
         splits = ", ".join(f"{rows:,} {split}" for split, rows in self.splits.items())
-        dropped = {"duplicates": self.duplicates, "also in the test set": self.in_test}
-        dropped |= {"outside the sample": self.unsampled}
+        dropped = {
+            "duplicates": self.duplicates,
+            "also in the test set": self.in_test,
+            "outside the sample": self.unsampled,
+        }
         dropped |= {f"with {reason}": rows for reason, rows in self.rejected.items()}
         text = ", ".join(f"{rows:,} {why}" for why, rows in dropped.items() if rows)
         summary = f"{len(self.labels)} classes. Rows: {splits}. Dropped: {text or 'none'}."
         if self.star_titles:
-            summary += f' Blanked {self.star_titles:,} automatic titles such as "Five Stars".'
-        if rare := [repr(label) for label, rows in self.labels.items() if rows < 3]:
+            summary += f" {amazon.describe_blanked(self.star_titles, sentence=True)}"
+        rare = [repr(label) for label, rows in self.labels.items() if rows < 3]
+        if rare:
             summary += f" Labels with one or two rows, perhaps mistyped: {', '.join(rare[:10])}."
         return summary
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """A prepared corpus: its folder and its manifest."""
+
     folder: AnyPath
     manifest: Manifest
 
     @classmethod
     def open(cls, folder: AnyPath) -> Self:
+        """Read a corpus's manifest, and check that all its shards are there."""
         content = read_document(folder / MANIFEST, FORMAT_VERSION)
         origin = SourceColumns.from_json(content.pop("origin"))
         missing = {name for names in content["shards"].values() for name in names}
@@ -78,7 +88,7 @@ class Prepared:
 
     @classmethod
     def named_by(cls, data: Sequence[str]) -> Self | None:
-        """The prepared corpus that the DATA arguments name, if they name one."""
+        """Open the prepared corpus that the DATA arguments name, if they name one."""
         folders = list(filter(_is_prepared, map(paths.locate, data)))
         if not folders:
             return None
@@ -86,21 +96,24 @@ class Prepared:
         return cls.open(folders[0])
 
     def save(self) -> None:
+        """Write the manifest, which marks the corpus as whole."""
         write_document(self.folder / MANIFEST, FORMAT_VERSION, asdict(self.manifest))
 
     def shards(self, split: str) -> list[AnyPath]:
+        """List the paths of a split's shards."""
         return [self.folder / name for name in self.manifest.shards.get(split, [])]
 
     def sources(self, split: str) -> list[Source]:
+        """Return a split's shards as input for a model."""
         shards = (Parquet.probe(File(str(path), path)) for path in self.shards(split))
         return [Source(shard, ("fields",), "label", keep=PROVENANCE) for shard in shards]
 
     def held_out(self) -> list[Source]:
-        """The test split, or without one the validation split, as input for a model."""
+        """Return the test split, or without one the validation split, as input for a model."""
         return self.sources("test") or self.sources("validation")
 
     def sample(self, rows: int) -> pa.LargeListArray:
-        """The first training texts, which are an even sample of them all."""
+        """Read the first training texts, which are an even sample of them all."""
         texts: list[pa.Array] = []
         for path in self.shards("train"):
             if sum(map(len, texts)) < rows:
@@ -108,46 +121,54 @@ class Prepared:
         return pa.concat_arrays(texts)[:rows]
 
     def first_characters(self, most: int) -> list[pa.LargeListArray]:
-        """The first training texts that come to so many, in batches."""
+        """Read the first training texts, in batches, until they come to `most` characters."""
         batches = []
         for path in self.shards("train"):
             if most > 0:
-                ends = normalise.lengths(fields := read_shard(path)["fields"]).cumsum()
+                fields = read_shard(path)["fields"]
+                ends = normalise.lengths(fields).cumsum()
                 batches += slices(fields[: ends.searchsorted(most) + 1])
                 most -= ends[-1]
         return batches
 
     def seen(self) -> TrainingHashes:
-        places = np.empty(0, np.uint64)
-        for path in self.shards("train"):  # which are in order of place
-            places = np.union1d(places, hashes.of(read_shard(path)["fields"])[:, 0])
-            if len(places) > hashes.MOST_HASHES:
+        """Hash the training texts, so that a model can tell later which it was trained on."""
+        order_hashes = np.empty(0, np.uint64)
+        for path in self.shards("train"):  # which are sorted by order hash
+            order_hashes = np.union1d(order_hashes, hashes.of(read_shard(path)["fields"])[:, 0])
+            if len(order_hashes) > hashes.MOST_HASHES:
                 break
-        return TrainingHashes.of(places)
+        return TrainingHashes.of(order_hashes)
 
     def part(self, rows: int, folder: AnyPath) -> Self:
-        """So many training rows, and no more for validation, as a corpus with no test split."""
+        """Write a smaller corpus: `rows` training rows, no more for validation, and no test split.
+
+        If that is all of the training rows, return this corpus itself.
+        """
         if rows >= self.manifest.splits["train"]:
             return self
         return self._made_of(self._first("train", rows), self._first("validation", rows), folder)
 
     def fold(self, number: int, folder: AnyPath) -> Self:
-        """A corpus of the training rows alone, which validates on one of their fifths."""
+        """Write a cross-validation fold: the training rows alone, with a fifth for validation."""
         rows = pa.concat_tables(self._first("train", self.manifest.splits["train"]))
-        start, end = (len(rows) * edge // FOLDS for edge in (number, number + 1))
+        start = len(rows) * number // FOLDS
+        end = len(rows) * (number + 1) // FOLDS
         rest = pa.concat_tables([rows[:start], rows[end:]])
         return self._made_of([rest], [rows[start:end]], folder)
 
     def _first(self, split: str, rows: int) -> Iterator[pa.Table]:
         for path in self.shards(split):
             if rows > 0:
-                yield (kept := pq.read_table(pa.BufferReader(path.read_bytes()))[:rows])
+                kept = pq.read_table(pa.BufferReader(path.read_bytes()))[:rows]
+                yield kept
                 rows -= len(kept)
 
     def _made_of(
         self, train: Iterable[pa.Table], validation: Iterable[pa.Table], folder: AnyPath
     ) -> Self:
-        splits, shards = defaultdict[str, int](int), defaultdict[str, list[str]](list)
+        splits: defaultdict[str, int] = defaultdict(int)
+        shards: defaultdict[str, list[str]] = defaultdict(list)
         for split, tables in ("train", train), ("validation", validation):
             for number, table in enumerate(tables):
                 with atomically(folder / shard_name(split, number), durable=False) as stream:
@@ -157,12 +178,13 @@ class Prepared:
         return type(self)(folder, replace(self.manifest, splits=dict(splits), shards=dict(shards)))
 
 
+def read_shard(path: AnyPath) -> pa.RecordBatch:
+    """Read a text shard's fields and labels."""
+    with pq.ParquetFile(pa.BufferReader(path.read_bytes())) as shard:
+        return pa.concat_batches(shard.read(["fields", "label"]).to_batches())
+
+
 def _is_prepared(folder: AnyPath) -> bool:
     return (folder / MANIFEST).is_file() and any(
         re.fullmatch(SHARDS, name) for name in paths.names_in(folder)
     )
-
-
-def read_shard(path: AnyPath) -> pa.RecordBatch:
-    with pq.ParquetFile(pa.BufferReader(path.read_bytes())) as shard:
-        return pa.concat_batches(shard.read(["fields", "label"]).to_batches())

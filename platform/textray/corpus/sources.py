@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from textray.corpus import amazon, labels
-from textray.corpus.columns import BODIES, TITLES, Columns, SourceColumns, fold
-from textray.corpus.discovery import Search, Skip, Skipped
+from textray.corpus.columns import BODIES, TITLES, Columns, SourceColumns, name_key
+from textray.corpus.discovery import Skip, Skipped, TableFinder
 from textray.corpus.files import COMPRESSIONS, File
 from textray.corpus.formats.plain import Documents, Lines
 from textray.corpus.formats.table import Table
@@ -21,28 +21,33 @@ from textray.storage.paths import AnyPath
 
 @dataclass(frozen=True)
 class Source:
+    """One table to read, with the columns to take from it and the rules for its rows."""
+
     table: Table
     text: tuple[str, ...]
     label: str | None = None
     class_names: tuple[str, ...] = ()
     task: TaskKind = "full"
-    amazon: bool = False
+    amazon: bool = False  # whether the rules in amazon.py apply
     min_length: int | None = None
     max_length: int | None = None
     keep: tuple[tuple[str, pa.Field], ...] = ()  # its column, and that column in the output
 
     @property
     def name(self) -> str:
+        """The file's name, as the user wrote it."""
         return self.table.file.name
 
     @property
     def origin(self) -> SourceColumns:
+        """How this source is read, in the form that a model keeps."""
         if self.table.headerless:
             documents = isinstance(self.table, Documents)
-            return SourceColumns((), None, self.class_names, self.task, documents)
+            return SourceColumns(class_names=self.class_names, task=self.task, documents=documents)
         return SourceColumns(self.text, self.label, task=self.task, amazon=self.amazon)
 
     def only(self, files: Sequence[File]) -> "Source":
+        """Return the source that some of its table's files make."""
         return replace(self, table=self.table.only(files))
 
 
@@ -55,25 +60,39 @@ def plan(
     on_failure: OnFailure = fail,
     skip: Skip | None = None,
 ) -> list[Source]:
-    """Look at the start of every file, so that a wrong column is known before any work.
+    """Find the sources that DATA arguments name, and choose the columns of each.
 
-    `like` is given for data to test or to score. With `labelled=None`, a label is optional.
+    It looks at the start of every file, so that a wrong column is known before any work. `like` is
+    given for data to test or to score. With `labelled=None`, a label is optional. A bad file goes
+    to `on_failure`, unless there is no good one.
     """
-    splits, like = ["test"] if like else ["train", "test"], like or SourceColumns()
-    text_names = {fold(name) for name in (*reading.text, *like.text_columns, *BODIES, *TITLES)}
+    splits = ["test"] if like else ["train", "test"]
+    like = like or SourceColumns()
+    text_names = {name_key(name) for name in (*reading.text, *like.text_columns, *BODIES, *TITLES)}
     failures: list[TextrayError] = []
-    search = Search(
-        reading.encoding, text_names, splits, like.documents, outside, failures.append, skip
+    finder = TableFinder(
+        encoding=reading.encoding,
+        text_names=text_names,
+        splits=splits,
+        documents=like.documents,
+        outside=outside,
+        on_failure=failures.append,
+        skip=skip,
     )
+    tables = finder.tables(data)
 
     sources = []
-    for table in (tables := search.tables(data)):
+    for table in tables:
+        if not table.names:
+            continue
         try:
-            sources += [_choose(table, reading, like, labelled)] if table.names else []
+            sources.append(_choose_columns(table, reading, like, labelled))
         except TextrayError as error:
             failures.append(error)
+    if failures and not sources:
+        raise failures[0]
     for failure in failures:
-        (on_failure if sources else fail)(failure)
+        on_failure(failure)
     require(tables, f"--out {outside} holds the input. Name another folder.")
     require(
         sources or any(isinstance(table, Skipped) for table in tables),
@@ -85,14 +104,17 @@ def plan(
 def plan_among(
     locations: Set[str], data: Sequence[str], reading: Reading, like: SourceColumns | None = None
 ) -> list[Source]:
-    """As `plan` was when only these files were there."""
-    found = plan(data, reading, like, skip=lambda file: file.location not in locations)
-    known = ((s, [file for file in s.table.files() if file.location in locations]) for s in found)
-    return [source.only(files) for source, files in known if files]
+    """Return what `plan` gave when only the files at these locations were there."""
+    sources = []
+    for source in plan(data, reading, like, skip=lambda file: file.location not in locations):
+        files = [file for file in source.table.files() if file.location in locations]
+        if files:
+            sources.append(source.only(files))
+    return sources
 
 
 def hold_out(sources: Sequence[Source]) -> list[Source]:
-    """The files named as test data, if others are named as training data."""
+    """Return the sources that are named as test data, if others are named as training data."""
     packed = "|".join(map(re.escape, COMPRESSIONS))
 
     def named(split: str) -> list[Source]:  # test.csv.gz, test-00001.parquet or cooking.test
@@ -103,63 +125,73 @@ def hold_out(sources: Sequence[Source]) -> list[Source]:
 
 
 def without(sources: Sequence[Source], others: Sequence[Source]) -> list[Source]:
+    """Return the sources whose tables are not among `others`."""
     taken = {source.table.identity for source in others}
     return [source for source in sources if source.table.identity not in taken]
 
 
 def check_labels(source: Source, found: Collection[str], classes: Sequence[str]) -> None:
-    """Whether a model of these classes can be measured on a file with these labels."""
+    """Refuse a file with labels on which a model of these classes cannot be measured."""
     labels.check_overlap(found, classes, source.name)
     if source.task == "polarity":
         amazon.check_polarity(found, source.name)
 
 
-def keeping(
-    sources: Sequence[Source], names: Sequence[str], settled: Sequence[pa.Field] | None = None
+def with_kept_columns(
+    sources: Sequence[Source], names: Sequence[str], existing: Sequence[pa.Field] | None = None
 ) -> list[Source]:
-    """The sources with these columns and `id` carried along, each with one type in all.
+    """Return the sources with these columns and `id` carried along, each with one type in all.
 
-    `settled` has the kept columns of the scores that the new ones are to join.
+    `existing` has the kept columns of the scores that the new ones are to join.
     """
     columns = [_columns(source.table) for source in sources]
-    found = {fold(name): [c.named(name, "--keep") for c in columns] for name in names}
-    wanted = list(found.values())
+    found = {name_key(name): [c.named(name, "--keep") for c in columns] for name in names}
+    wanted = list(found.values())  # for each kept column, its name in each source
     ids = [c.find("id") or "" for c in columns]
-    if "id" not in found and (any(ids) if settled is None else len(settled) > len(found)):
+    has_id = any(ids) if existing is None else len(existing) > len(found)
+    if has_id and "id" not in found:
         wanted.insert(0, ids)
 
     fields = []
     for i, own in enumerate(wanted):
         types = {s.name: s.table.type(name) for s, name in zip(sources, own, strict=True) if name}
-        if settled is None:
+        if existing is None:
             kind = next(iter(types.values())) if len(set(types.values())) == 1 else pa.string()
             fields.append(pa.field(next(filter(None, own)), kind))
         else:
-            _check_fit(types, settled[i])
-            fields.append(settled[i])
+            _check_fit(types, existing[i])
+            fields.append(existing[i])
     return [
         replace(source, keep=tuple((own[i], f) for own, f in zip(wanted, fields, strict=True)))
         for i, source in enumerate(sources)
     ]
 
 
-def _check_fit(types: Mapping[str, pa.DataType], settled: pa.Field) -> None:
+def paths_of(sources: Iterable[Source]) -> Iterator[AnyPath]:
+    """Yield the path of every file that the sources read."""
+    return (file.path for source in sources for file in source.table.files())
+
+
+def _check_fit(types: Mapping[str, pa.DataType], existing: pa.Field) -> None:
     for file, kind in types.items():
         try:
-            schemas = [pa.schema([settled]), pa.schema([settled.with_type(kind)])]
+            schemas = [pa.schema([existing]), pa.schema([existing.with_type(kind)])]
             fits = pa.unify_schemas(schemas, promote_options="permissive") == schemas[0]
         except pa.ArrowTypeError:
             fits = False
         require(
-            fits or (settled.type == pa.string() and not pa.types.is_nested(kind)),
-            f"{file} has {settled.name!r} as {kind}, but the scores in --out have it as "
-            f"{settled.type}. Convert the file, or name another --out.",
+            fits or (existing.type == pa.string() and not pa.types.is_nested(kind)),
+            f"{file} has {existing.name!r} as {kind}, but the scores in --out have it as "
+            f"{existing.type}. Convert the file, or name another --out.",
         )
 
 
-def _choose(table: Table, reading: Reading, like: SourceColumns, labelled: bool | None) -> Source:
+def _choose_columns(
+    table: Table, reading: Reading, like: SourceColumns, labelled: bool | None
+) -> Source:
     columns = _columns(table)
-    own = table.names if table.headerless else amazon.columns(table.names)  # label, then texts
+    # The label and then the texts, where the format or the dump settles them.
+    own = table.names if table.headerless else amazon.dump_columns(table.names)
     label = None
     if reading.label:
         label = columns.named(reading.label, "--label")
@@ -169,7 +201,8 @@ def _choose(table: Table, reading: Reading, like: SourceColumns, labelled: bool 
     trained_on = () if table.headerless else like.text_columns
     if own and not all(map(columns.find, trained_on)):
         trained_on = ()  # each year's dump has other names for the same columns
-    if names := reading.text or trained_on:
+    names = reading.text or trained_on
+    if names:
         text = tuple(columns.named(name, "--text") for name in names)
     else:
         text = own[1:] or columns.text(label)
@@ -189,11 +222,18 @@ def _choose(table: Table, reading: Reading, like: SourceColumns, labelled: bool 
 
     require(label not in text, f"{label!r} cannot be both --text and --label.")
     for name in filter(None, (*text, label)):
-        if pa.types.is_nested(kind := table.type(name)):
+        kind = table.type(name)
+        if pa.types.is_nested(kind):
             raise TextrayError(f"{table.file.name}: column {name!r} holds {kind}, not text.")
     class_names = (table.class_names if label else ()) or like.class_names
-    from_a_dump = like.amazon or amazon.is_dump(table.names)
-    return Source(table, text, label, class_names, reading.task or like.task, from_a_dump)
+    return Source(
+        table,
+        text=text,
+        label=label,
+        class_names=class_names,
+        task=reading.task or like.task,
+        amazon=like.amazon or amazon.is_dump(table.names),
+    )
 
 
 def _columns(table: Table) -> Columns:
@@ -212,7 +252,3 @@ def _columns(table: Table) -> Columns:
         }
 
     return Columns(table.file.name, table.names, sample)
-
-
-def paths_of(sources: Iterable[Source]) -> Iterator[AnyPath]:
-    return (file.path for source in sources for file in source.table.files())

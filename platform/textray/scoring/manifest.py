@@ -1,8 +1,6 @@
-"""What a folder of scores is of: one model, one set of options, and numbered inputs.
+"""The manifest of a folder of scores, and the plan of what is left to score.
 
-It is `_STARTED` while there is work left, and `_SUCCESS` once there is none.
-
-What is left to score: the inputs that are there now, less what the folder already holds.
+The manifest is stored as `_STARTED` while there is work left, and as `_SUCCESS` once there is none.
 """
 
 from collections import Counter, defaultdict
@@ -13,7 +11,7 @@ from typing import Any, Literal, Self
 from textray.corpus import formats
 from textray.corpus.discovery import SUCCESS, Skip
 from textray.corpus.files import File, FileFingerprint, Inventory
-from textray.corpus.sources import Source, keeping
+from textray.corpus.sources import Source, with_kept_columns
 from textray.errors import TextrayError
 from textray.scoring import parts
 from textray.scoring.parts import Part
@@ -25,7 +23,7 @@ FORMAT_VERSION = 2
 
 @dataclass
 class ScoredFile:
-    """A file, a sheet, or those texts of a folder that came since the run before."""
+    """One numbered input: a file, a sheet, or a folder's texts that came since the run before."""
 
     number: int
     name: str
@@ -41,6 +39,8 @@ class ScoredFile:
 
 @dataclass
 class ScoreManifest:
+    """What a folder of scores is of: one model, one set of options, and numbered inputs."""
+
     model: str  # a name that no promotion changes
     model_named: str  # as the command had it
     model_digest: str
@@ -50,46 +50,58 @@ class ScoreManifest:
 
     @classmethod
     def read(cls, folder: AnyPath) -> Self | None:
-        """An empty `_STARTED` vouches for nothing: see `Output.clear`."""
+        """Read a folder's manifest, if any. An empty `_STARTED` is none: see `Output.clear`."""
         path = folder / STARTED if (folder / STARTED).exists() else folder / SUCCESS
         if not (path.exists() and path.stat().st_size):
             return None
         content = read_document(path, FORMAT_VERSION)
-        inputs = [_input(i, *each) for i, each in enumerate(content["inputs"].items())]
-        named, digest = content.get("model_named", ""), content.get("model_digest", "")
+        inputs = [
+            _parse_entry(position, key, entry)
+            for position, (key, entry) in enumerate(content["inputs"].items())
+        ]
         return cls(
-            content["model"], named, digest, content["options"], inputs, path.name == SUCCESS
+            model=content["model"],
+            model_named=content.get("model_named", ""),
+            model_digest=content.get("model_digest", ""),
+            options=content["options"],
+            inputs=inputs,
+            finished=path.name == SUCCESS,
         )
 
     @property
     def rows(self) -> int:
+        """The number of records in the finished inputs."""
         return sum(each.rows for each in self.inputs)
 
     @property
     def errors(self) -> Counter[str]:
+        """The records in the finished inputs that have no score, by reason."""
         return sum((Counter(each.errors) for each in self.inputs), Counter[str]())
 
     def difference(self, wanted: Self) -> str | None:
-        """Why the two cannot share a folder, as a clause. A model folder may have moved."""
+        """Describe why two manifests cannot share a folder, for use inside an error message.
+
+        A model's folder may have moved, so its digest counts and not its path.
+        """
         versions = {self.model, wanted.model}
-        if len(versions) > 1 and (
-            not self.model_digest or all(name.startswith("models:/") for name in versions)
-        ):
+        both_registered = all(name.startswith("models:/") for name in versions)
+        if len(versions) > 1 and (both_registered or not self.model_digest):
             return f"its scores are from {self.model}, and {wanted.model_named} is {wanted.model}"
         if self.model_digest not in ("", wanted.model_digest):
             return f"its scores are from {self.model} as it was then, and this model is another"
         for name, value in self.options.items():
-            if value != wanted.options[name]:
-                return (
-                    f"it has {_flag(name, value)}, and this has {_flag(name, wanted.options[name])}"
-                )
+            other = wanted.options[name]
+            if value != other:
+                return f"it has {_flag(name, value)}, and this has {_flag(name, other)}"
         return None
 
     def begin(self, folder: AnyPath) -> None:
+        """Store the manifest as `_STARTED`, which marks the folder as unfinished."""
         self._write(folder / STARTED)
         paths.remove(folder / SUCCESS)
 
     def publish(self, folder: AnyPath) -> None:
+        """Store the manifest as `_SUCCESS`, which marks the folder as finished."""
         self._write(folder / SUCCESS)
         paths.remove(folder / STARTED)
 
@@ -110,9 +122,100 @@ class ScoreManifest:
         write_document(path, FORMAT_VERSION, content)
 
 
-def _input(position: int, key: str, content: dict[str, Any]) -> ScoredFile:
+class Conflict(TextrayError):
+    """The folder cannot go on with this command. The message is the reason alone."""
+
+
+@dataclass
+class Pending:
+    """An input that is not finished, with the parts that it has so far."""
+
+    entry: ScoredFile
+    source: Source | None  # none if it could not be opened this time
+    parts: dict[int, Part] = field(default_factory=dict)  # by chunk
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run has to do to a folder of scores."""
+
+    ledger: ScoreManifest
+    pending: list[Pending]
+    obsolete: list[AnyPath]  # parts to remove first
+    start_over: bool  # whether all that the folder holds is obsolete
+
+    @property
+    def rows_done(self) -> int:
+        """The number of records that earlier runs have scored."""
+        whole = sum(entry.rows for entry in self.ledger.inputs if entry.state == "done")
+        return whole + sum(part.rows for each in self.pending for part in each.parts.values())
+
+
+def make_plan(
+    manifest: ScoreManifest, folder: AnyPath | None, find: Callable[[Skip], list[Source]]
+) -> Plan:
+    """Work out what is left to score: the inputs that are there now, less what the folder holds.
+
+    The manifest's parts are in `folder`, which is None for a fresh start. `find` gives the inputs.
+    """
+    written = parts.list_by_input(folder) if folder else defaultdict(list)
+    for entry in manifest.inputs:
+        if entry.files and entry.state == "done" and len(written[entry.number]) != entry.parts:
+            entry.state = "open"  # someone removed a part
+    sources, inventory = _survey(manifest, find)
+    unclaimed = {
+        (file.location, source.table.sheet): source
+        for source in sources
+        for file in source.table.files()
+    }
+
+    # Match the manifest's inputs to the files that are there now.
+    entries: list[ScoredFile] = []
+    pending: list[Pending] = []
+    obsolete: list[AnyPath] = []
+    for entry in manifest.inputs:
+        if not entry.files:
+            _upgrade_version_1(entry, sources, len(written[entry.number]))
+        if difference := inventory.difference(entry.files):
+            if entry.state != "failed":
+                raise Conflict(difference)
+            obsolete += written.pop(entry.number, [])  # mended or taken away, as the failure asked
+            continue
+        entries.append(entry)
+        files = list(filter(None, map(inventory.find, entry.files)))
+        claimed = [unclaimed.pop((file.location, entry.sheet), None) for file in files]
+        if entry.state != "done":
+            source = _renamed(claimed[0].only(files), entry.name) if claimed[0] else None
+            pending.append(Pending(entry, source))
+
+    # Find the chunks of the unfinished inputs that are done already.
+    for each in pending:
+        part_files = written[each.entry.number]
+        for path, part in zip(list(part_files), parts.read_all(part_files), strict=True):
+            if part:
+                each.parts[part.chunk] = part
+            else:
+                obsolete.append(path)
+                part_files.remove(path)
+
+    # The files that no entry claimed are new inputs.
+    number = max((entry.number for entry in entries), default=-1)
+    for source in sources:
+        sheet = source.table.sheet
+        new = [file for file in source.table.files() if (file.location, sheet) in unclaimed]
+        if new:
+            number += 1
+            entries.append(_new_entry(number, source, new))
+            pending.append(Pending(entries[-1], source.only(new)))
+
+    any_part = next((part_files[0] for part_files in written.values() if part_files), None)
+    _add_kept_columns(pending, manifest.options["keep"], any_part)
+    return Plan(replace(manifest, inputs=entries), pending, obsolete, start_over=folder is None)
+
+
+def _parse_entry(position: int, key: str, content: dict[str, Any]) -> ScoredFile:
     in_version_1: dict[str, Any] = {"number": position, "name": key, "sheet": "", "state": "done"}
-    content["files"] = [FileFingerprint(**stamp) for stamp in content.get("files", [])]
+    content["files"] = [FileFingerprint(**each) for each in content.get("files", [])]
     return ScoredFile(**in_version_1 | content)
 
 
@@ -121,81 +224,15 @@ def _flag(name: str, value: Any) -> str:
     return " ".join(f"--{name} {each}" for each in values) or f"no --{name}"
 
 
-class Conflict(TextrayError):
-    """The folder cannot go on with this command. The message is the reason alone."""
-
-
-@dataclass
-class Pending:
-    entry: ScoredFile
-    source: Source | None  # none if it could not be opened this time
-    parts: dict[int, Part] = field(default_factory=dict)  # by chunk
-
-
-@dataclass(frozen=True)
-class Plan:
-    ledger: ScoreManifest
-    pending: list[Pending]
-    void: list[AnyPath]  # parts to remove first
-    anew: bool  # whether all that the folder holds is void
-
-    @property
-    def rows_done(self) -> int:
-        whole = sum(entry.rows for entry in self.ledger.inputs if entry.state == "done")
-        return whole + sum(part.rows for each in self.pending for part in each.parts.values())
-
-
-def make_plan(
-    ledger: ScoreManifest, folder: AnyPath | None, find: Callable[[Skip], list[Source]]
-) -> Plan:
-    """Go on from a ledger, whose parts are in `folder`. `find` gives the inputs as they are now."""
-    written = parts.listed(folder) if folder else defaultdict(list)
-    for entry in ledger.inputs:
-        if entry.files and entry.state == "done" and len(written[entry.number]) != entry.parts:
-            entry.state = "open"  # someone removed a part
-    sources, inventory = _survey(ledger, find)
-    owners = {(f.location, s.table.sheet): s for s in sources for f in s.table.files()}
-
-    entries, pending, void = [], [], []
-    for entry in ledger.inputs:
-        if not entry.files:
-            _stamp_version_1(entry, sources, len(written[entry.number]))
-        if difference := inventory.difference(entry.files):
-            if entry.state != "failed":
-                raise Conflict(difference)
-            void += written.pop(entry.number, [])  # mended or taken away, as the failure asked
-            continue
-        entries.append(entry)
-        files = list(filter(None, map(inventory.find, entry.files)))
-        source, *_ = [owners.pop((file.location, entry.sheet), None) for file in files]
-        if entry.state != "done":
-            pending.append(Pending(entry, source and _named(source.only(files), entry.name)))
-
-    for each in pending:
-        files = written[each.entry.number]
-        for path, part in zip(list(files), parts.read_all(files), strict=True):
-            if part:
-                each.parts[part.chunk] = part
-            else:
-                void.append(path)
-                files.remove(path)
-
-    number = max((entry.number for entry in entries), default=-1)
-    for source in sources:
-        if new := [f for f in source.table.files() if (f.location, source.table.sheet) in owners]:
-            entries.append(_entry(number := number + 1, source, new))
-            pending.append(Pending(entries[-1], source.only(new)))
-
-    sample = next((paths[0] for paths in written.values() if paths), None)
-    _keep([each for each in pending if each.source], ledger.options["keep"], sample)
-    return Plan(replace(ledger, inputs=entries), pending, void, anew=folder is None)
-
-
 def _survey(
-    ledger: ScoreManifest, find: Callable[[Skip], list[Source]]
+    manifest: ScoreManifest, find: Callable[[Skip], list[Source]]
 ) -> tuple[list[Source], Inventory]:
-    """Finished tables are not opened, so that a night costs little more than its own files."""
-    done = {s.location for entry in ledger.inputs if entry.state == "done" for s in entry.files}
+    """Find the inputs.
+
+    Finished tables are not opened, so that a run costs little more than its new files.
+    """
+    finished = [entry for entry in manifest.inputs if entry.state == "done"]
+    done = {fingerprint.location for entry in finished for fingerprint in entry.files}
     seen: list[File] = []
 
     def skip(file: File) -> bool:
@@ -206,30 +243,42 @@ def _survey(
     return sources, Inventory([*seen, *(f for source in sources for f in source.table.files())])
 
 
-def _entry(number: int, source: Source, files: Sequence[File]) -> ScoredFile:
-    stamps = list(map(FileFingerprint.of, files))
-    return ScoredFile(number, source.name, source.table.sheet, sum(s.bytes for s in stamps), stamps)
+def _new_entry(number: int, source: Source, files: Sequence[File]) -> ScoredFile:
+    fingerprints = [FileFingerprint.of(file) for file in files]
+    return ScoredFile(
+        number=number,
+        name=source.name,
+        sheet=source.table.sheet,
+        bytes=sum(fingerprint.bytes for fingerprint in fingerprints),
+        files=fingerprints,
+    )
 
 
-def _stamp_version_1(entry: ScoredFile, sources: Sequence[Source], parts: int) -> None:
-    """That format knows an input by its name and size. From now on it is known by its content."""
+def _upgrade_version_1(entry: ScoredFile, sources: Sequence[Source], part_count: int) -> None:
+    """Add fingerprints to an entry of format 1, which knows an input only by its name and size."""
     source = next((source for source in sources if source.name == entry.name), None)
     if source is None:
         raise Conflict(f"{entry.name} is no longer among the inputs")
-    now = _entry(entry.number, source, list(source.table.files()))
+    now = _new_entry(entry.number, source, list(source.table.files()))
     if now.bytes != entry.bytes:
         raise Conflict(f"{entry.name} has changed")
-    entry.files, entry.sheet, entry.parts = now.files, now.sheet, parts
+    entry.files = now.files
+    entry.sheet = now.sheet
+    entry.parts = part_count
 
 
-def _named(source: Source, name: str) -> Source:
-    """One file has one `source` in all its parts, however a later command spells it."""
+def _renamed(source: Source, name: str) -> Source:
+    """Rename a source, so its parts have one `source` however a later command spells it."""
     return replace(source, table=replace(source.table, file=replace(source.table.file, name=name)))
 
 
-def _keep(pending: Sequence[Pending], names: Sequence[str], sample: AnyPath | None) -> None:
-    sources = [each.source for each in pending if each.source]
-    if sources:
-        kept = keeping(sources, names, parts.kept_columns(sample) if sample else None)
-        for each, source in zip(pending, kept, strict=True):
+def _add_kept_columns(
+    pending: Sequence[Pending], names: Sequence[str], any_part: AnyPath | None
+) -> None:
+    """Make the pending sources carry the kept columns, with the types that the folder has."""
+    opened = [each for each in pending if each.source]
+    if opened:
+        sources = [each.source for each in opened if each.source]
+        existing = parts.kept_columns(any_part) if any_part else None
+        for each, source in zip(opened, with_kept_columns(sources, names, existing), strict=True):
             each.source = source

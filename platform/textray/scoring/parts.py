@@ -30,6 +30,8 @@ READERS = 16  # of footers, each of which is a request or two to a bucket
 
 @dataclass(frozen=True)
 class Part:
+    """A part's footer: which records it holds, and their counts."""
+
     file: int
     chunk: int
     first_row: int
@@ -40,15 +42,19 @@ class Part:
 
     @property
     def name(self) -> str:
+        """The name of the part's file."""
         return f"part-{self.file:05}-{self.chunk:06}.parquet"
 
     @property
     def span(self) -> range:
+        """The numbers of its records in their input file."""
         return range(self.first_row, self.first_row + self.rows)
 
 
 def score_chunk(classifier: "Classifier", chunk: Chunk) -> tuple[Part, bytes, DriftSums]:
-    records, fields = chunk.records, chunk.usable["fields"]
+    """Score a chunk. Return its footer, the bytes of its Parquet file, and its drift sums."""
+    records = chunk.records
+    fields = chunk.usable["fields"]
     probabilities = classifier.probabilities(fields)
     scores = classifier.columns(probabilities, records["error"])
     columns = {"source": records["source"], "row": records["row"]}
@@ -58,17 +64,25 @@ def score_chunk(classifier: "Classifier", chunk: Chunk) -> tuple[Part, bytes, Dr
             name = f"input_{name}"
         columns[name] = column
 
-    place = chunk.file, chunk.number, chunk.first_row, len(chunk)
-    part = Part(*place, chunk.counts("error"), chunk.star_titles, chunk.last)
-    table, sink = pa.table(columns), pa.BufferOutputStream()
+    part = Part(
+        file=chunk.file,
+        chunk=chunk.number,
+        first_row=chunk.first_row,
+        rows=len(chunk),
+        errors=chunk.counts("error"),
+        star_titles=chunk.star_titles,
+        last=chunk.last,
+    )
+    table = pa.table(columns)
+    sink = pa.BufferOutputStream()
     with pq.ParquetWriter(sink, table.schema, compression="zstd") as writer:
         writer.write_table(table)
         writer.add_key_value_metadata({FOOTER_KEY: json.dumps(vars(part))})
     return part, sink.getvalue().to_pybytes(), classifier.profiler.sums(fields, probabilities)
 
 
-def listed(folder: AnyPath) -> defaultdict[int, list[AnyPath]]:
-    """By the number of their input."""
+def list_by_input(folder: AnyPath) -> defaultdict[int, list[AnyPath]]:
+    """List the parts in a folder, by the number of their input."""
     found = defaultdict(list)
     for name in sorted(paths.names_in(folder)):
         if match := re.fullmatch(PARTS, name):
@@ -76,23 +90,25 @@ def listed(folder: AnyPath) -> defaultdict[int, list[AnyPath]]:
     return found
 
 
-def read_all(paths: Collection[AnyPath]) -> list[Part | None]:
-    """None for one that is damaged, or has no footer of ours."""
-    with ThreadPoolExecutor(READERS) as pool:
-        return list(pool.map(_read, paths))
+def read_all(files: Collection[AnyPath]) -> list[Part | None]:
+    """Read the parts' footers. One that is damaged, or is not ours, gives None."""
+    with ThreadPoolExecutor(READERS) as executor:
+        return list(executor.map(_read, files))
 
 
 def kept_columns(path: AnyPath) -> list[pa.Field]:
+    """Read the names and types of the input columns that a part carries along."""
     with path.open("rb") as stream:
         return list(pq.read_schema(stream))[OWN_COLUMNS:]
 
 
-def are_all(parts: Mapping[int, Part]) -> bool:
-    """Whether these, by chunk, are the whole of their file."""
+def are_complete(parts: Mapping[int, Part]) -> bool:
+    """Whether these parts, by chunk, cover the whole of their input."""
     return bool(parts) and len(parts) == max(parts) + 1 and parts[max(parts)].last
 
 
-def errors_of(parts: Iterable[Part]) -> Counter[str]:
+def total_errors(parts: Iterable[Part]) -> Counter[str]:
+    """Add up the parts' errors, by reason."""
     return sum((part.errors for part in parts), Counter[str]())
 
 

@@ -17,56 +17,70 @@ from textray.storage import paths
 from textray.storage.folders import Confirm, Output
 from textray.storage.paths import write_file
 
-MOST_NAMED = 10
+MOST_NAMED = 10  # failures, in the final error
 
 
 class Failures:
-    """One bad file does not stop the others from being scored, but the job then fails."""
+    """The files that failed. One does not stop the rest being scored, but the job then fails."""
 
     def __init__(self) -> None:
         self.messages: list[str] = []
 
     def add(self, failure: TextrayError) -> None:
+        """Record a failure and warn of it, once."""
         if str(failure) not in self.messages:
             self.messages.append(str(failure))
             say(f"This job will fail once the rest is scored: {failure}", "yellow")
 
-    def conclude(self) -> None:
-        more = len(self.messages) - MOST_NAMED
-        lines = self.messages[:MOST_NAMED] + [f"And {more:,} more files."] * (more > 0)
+    def check_none(self) -> None:
+        """Raise one error that lists the failures, if there were any."""
+        lines = self.messages[:MOST_NAMED]
+        if len(self.messages) > MOST_NAMED:
+            lines.append(f"And {len(self.messages) - MOST_NAMED:,} more files.")
         kept = "The rest is scored. Mend or remove what failed, and run the same command."
         require(not lines, "\n".join([*lines, kept]))
 
 
 class Writer:
+    """Carries out a plan: it writes the parts that workers return, and keeps the manifest."""
+
     def __init__(self, output: Output, plan: Plan, confirm: Confirm, failures: Failures) -> None:
-        self.output, self.folder, self.plan = output, output.folder, plan
-        self.confirm, self.failures = confirm, failures
+        self.output = output
+        self.folder = output.folder
+        self.plan = plan
+        self.confirm = confirm
+        self.failures = failures
         self.pending = {each.entry.number: each for each in plan.pending}
         self.failed: set[int] = set()
-        self.new_rows, self.sums = 0, DriftSums()
+        self.new_rows = 0
+        self.sums = DriftSums()
 
     def remainders(self) -> list[PendingChunks]:
-        return [
-            PendingChunks(
-                each.source, number, {chunk: part.span for chunk, part in each.parts.items()}
-            )
-            for number, each in self.pending.items()
-            if each.source and not parts.are_all(each.parts)
-        ]
+        """List the chunks that are still to score, for each input that has any."""
+        left = []
+        for number, each in self.pending.items():
+            if each.source and not parts.are_complete(each.parts):
+                done = {chunk: part.span for chunk, part in each.parts.items()}
+                left.append(PendingChunks(each.source, number, done))
+        return left
 
     def begin(self) -> None:
-        """Void parts go first, since their numbers may be given out again."""
+        """Remove the obsolete parts, and store the manifest as unfinished.
+
+        The parts go first, since their numbers may be given out again.
+        """
         self.confirm()
-        if self.plan.anew:
+        if self.plan.start_over:
             self.output.clear()
-        for path in self.plan.void:
+        for path in self.plan.obsolete:
             paths.remove(path)
-        self.plan = replace(self.plan, void=[], anew=False)
+        self.plan = replace(self.plan, obsolete=[], start_over=False)
         self.plan.ledger.begin(self.folder)
 
     def write(self, part: Part, content: bytes, sums: DriftSums) -> None:
-        if part.chunk not in (written := self.pending[part.file].parts):
+        """Write a chunk's part, unless it is there already."""
+        written = self.pending[part.file].parts
+        if part.chunk not in written:
             self.confirm()
             write_file(self.folder / part.name, content)
             written[part.chunk] = part
@@ -74,7 +88,7 @@ class Writer:
             self.sums += sums
 
     def fail(self, file: int, error: TextrayError) -> None:
-        """Recorded at once, so that the user may stop the job and mend the file."""
+        """Mark an input as failed. That is stored at once, so the user may stop and mend it."""
         self.failures.add(error)
         if file not in self.failed:
             self.failed.add(file)
@@ -82,39 +96,48 @@ class Writer:
             self.begin()
 
     def publish(self, max_errors: float) -> None:
-        """A finished folder with nothing new is left untouched."""
+        """Check each input, and mark the folder as finished, or raise if any failed.
+
+        A finished folder with nothing new is left untouched.
+        """
         if self.plan.ledger.finished and not (self.pending or self.failures.messages):
             return
         for number, each in self.pending.items():
             if number not in self.failed:
                 self._close(each, max_errors)
         self.begin()
-        self.failures.conclude()
+        self.failures.check_none()
         require(self.plan.ledger.rows, "The input has a header but no rows.")
         self.plan.ledger.publish(self.folder)
 
     def _close(self, each: Pending, max_errors: float) -> None:
-        entry, done = each.entry, each.parts.values()
-        rows, errors = sum(part.rows for part in done), parts.errors_of(done)
-        if not each.source or (done and not parts.are_all(each.parts)):
+        """Mark an input as done, or else as failed, with the reason."""
+        entry = each.entry
+        done = each.parts.values()
+        rows = sum(part.rows for part in done)
+        errors = parts.total_errors(done)
+        if not each.source or (done and not parts.are_complete(each.parts)):
             fault = f"{entry.name} could not be read to its end."
-        elif _moved_on(each):
+        elif _has_changed(each):
             fault = f"{entry.name} changed while it was being scored."
-            self.plan.void.extend(self.folder / part.name for part in done)
+            self.plan.obsolete.extend(self.folder / part.name for part in done)
         elif errors.total() > max_errors * rows:
             fault = (
                 f"Of the {rows:,} records in {entry.name}, too many have no score: "
                 f"{counted(errors)}. Check --text, or raise --max-errors from {max_errors}."
             )
         else:
-            entry.state, entry.parts, entry.rows = "done", len(done), rows
-            entry.errors, entry.star_titles = dict(errors), sum(part.star_titles for part in done)
+            entry.state = "done"
+            entry.parts = len(done)
+            entry.rows = rows
+            entry.errors = dict(errors)
+            entry.star_titles = sum(part.star_titles for part in done)
             return
         entry.state = "failed"
         self.failures.messages.append(fault)
 
 
-def _moved_on(each: Pending) -> bool:
+def _has_changed(each: Pending) -> bool:
     assert each.source
     try:
         return Inventory(each.source.table.files()).difference(each.entry.files) is not None

@@ -1,6 +1,7 @@
-"""Where a file lies: on a disk or in a bucket. Both kinds have pathlib's interface.
+"""Paths on a disk or in a bucket, and what all stored formats share.
 
-What all stored formats share: a version, and files that appear whole or not at all.
+Both kinds of path have pathlib's interface. Every stored format has a version, and its files appear
+whole or not at all.
 """
 
 import glob
@@ -21,9 +22,16 @@ if TYPE_CHECKING:
     from upath import UPath
 
 AnyPath: TypeAlias = Union[Path, "UPath"]
+T = TypeVar("T")
+
+STARTED = "_STARTED"  # marks a folder whose job is running, or did not finish
+DRAFT = r"\.[0-9a-f]{32}\.draft"  # the pattern of `draft_name`
+MAX_HEADER = 100_000_000  # bytes; safetensors' own limit
 
 
 class Service(NamedTuple):
+    """What textray needs to know of one kind of bucket."""
+
     extra: str
     module: str
     checksum: str  # the key of a listing under which it tells a file's content
@@ -37,12 +45,18 @@ SERVICES = {
 
 
 def is_uri(name: str) -> bool:
-    """Also one that has lost a slash to `pathlib`, and must not become a local folder."""
+    """Whether a name is a URI, or one that lost a slash to `pathlib`.
+
+    The second kind must not become a local folder.
+    """
     return bool(re.match(rf"[\w+.-]+://|({'|'.join(SERVICES)}):/", name))
 
 
 def check_uri(uri: str) -> None:
-    """No message repeats the URI, which may hold a password."""
+    """Refuse a URI with an unknown scheme, no bucket, or credentials.
+
+    No message repeats the URI, which may hold a password.
+    """
     scheme, _, rest = uri.partition("://")
     bucket, _, key = rest.partition("/")
     require(
@@ -57,7 +71,10 @@ def check_uri(uri: str) -> None:
 
 
 def locate(name: str, listed_once: bool = False) -> AnyPath:
-    """With `listed_once`, a bucket's listing answers all later questions about its files."""
+    """Turn a name into a path, and check that its bucket, if any, can be reached.
+
+    With `listed_once`, a bucket's listing answers all later questions about its files.
+    """
     if not is_uri(name):
         return Path(name).expanduser()
     check_uri(name)
@@ -65,25 +82,27 @@ def locate(name: str, listed_once: bool = False) -> AnyPath:
     require_extra(SERVICES[scheme].extra, f"{scheme}://", SERVICES[scheme].module)
     from upath import UPath
 
-    place = UPath(name, use_listings_cache=listed_once)
+    path = UPath(name, use_listings_cache=listed_once)
     try:
-        place.fs.invalidate_cache()
-        place.fs.exists(place.path)
+        path.fs.invalidate_cache()
+        path.fs.exists(path.path)
     except Exception as error:  # the clients' errors have no base in common
         raise TextrayError(
             f"Cannot reach {name}: {error}\nCheck this machine's credentials and network."
         ) from error
-    return place
+    return path
 
 
 def absolute(name: str) -> str:
-    """A name that means the same in any working directory, if it names something on this disk."""
-    if is_uri(name) or not any(matches(path := Path(name).expanduser())):
+    """Make a name independent of the working directory, if it names something on this disk."""
+    if is_uri(name):
         return name
-    return str(path.absolute())
+    path = Path(name).expanduser()
+    return str(path.absolute()) if matches(path) else name
 
 
 def matches(pattern: AnyPath) -> list[AnyPath]:
+    """List the paths that a glob matches, sorted. On a disk, a path that exists is no glob."""
     if not isinstance(pattern, Path):
         return [pattern.with_segments(path) for path in sorted(pattern.fs.glob(pattern.path))]
     if pattern.exists():
@@ -92,17 +111,20 @@ def matches(pattern: AnyPath) -> list[AnyPath]:
 
 
 def names_in(folder: AnyPath) -> set[str]:
+    """Return the names in a folder, or none if there is no such folder."""
     try:
         return {child.name for child in folder.iterdir()}
     except (FileNotFoundError, NotADirectoryError):
         return set()
 
 
-def is_within(place: AnyPath, folder: AnyPath) -> bool:
-    return f"{place.resolve()}/".startswith(f"{str(folder.resolve()).rstrip('/')}/")
+def is_within(path: AnyPath, folder: AnyPath) -> bool:
+    """Whether a path is the folder, or lies anywhere under it."""
+    return f"{path.resolve()}/".startswith(f"{str(folder.resolve()).rstrip('/')}/")
 
 
 def remove(file: AnyPath) -> None:
+    """Remove a file, if it is there."""
     with suppress(FileNotFoundError):
         if isinstance(file, Path):
             file.unlink()
@@ -111,6 +133,7 @@ def remove(file: AnyPath) -> None:
 
 
 def remove_folder(folder: AnyPath) -> None:
+    """Remove a folder and all that it holds, if it is there."""
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)
     else:
@@ -118,32 +141,85 @@ def remove_folder(folder: AnyPath) -> None:
             folder.fs.rm_file(path)
 
 
-T = TypeVar("T")
-
-STARTED = "_STARTED"  # marks a folder whose job is running, or did not finish
-DRAFT = r"\.[0-9a-f]{32}\.draft"
-MAX_HEADER = 100_000_000  # bytes; safetensors' own limit
-
-
 def draft_name() -> str:
-    """Parquet readers pass over it."""
+    """Return a fresh name for a file that is being written. Parquet readers pass over it."""
     return f".{uuid.uuid4().hex}.draft"
 
 
 @contextmanager
 def atomically(path: AnyPath, durable: bool = True) -> Iterator[BinaryIO]:
-    """A stream that becomes `path` on success. If `durable`, that holds through a power cut."""
+    """Open a stream that becomes `path` on success. If `durable`, that outlasts a power cut."""
     try:
         if isinstance(path, Path):
             with _renamed_to(path, durable) as stream:
                 yield stream
         else:
-            yield (buffer := io.BytesIO())
+            buffer = io.BytesIO()
+            yield buffer
             path.fs.pipe_file(path.path, buffer.getvalue())
     except OSError as error:
         raise WriteFailure(
             f"Cannot write {path}: {error.strerror or error}. Mend that, and run the same command."
         ) from error
+
+
+def write_file(path: AnyPath, content: bytes) -> None:
+    """Write a file atomically and durably."""
+    with atomically(path) as stream:
+        stream.write(content)
+
+
+def write_document(path: AnyPath, version: int, content: dict[str, Any]) -> None:
+    """Write a JSON file with a format version."""
+    write_file(path, f"{document(version, content, indent=1)}\n".encode())
+
+
+def document(version: int, content: dict[str, Any], indent: int | None = None) -> str:
+    """Return `content` as JSON, with its format version as the first key."""
+    return json.dumps({"format_version": version, **content}, ensure_ascii=False, indent=indent)
+
+
+def read_document(path: AnyPath, newest: int) -> dict[str, Any]:
+    """Read a JSON file whose format version is at most `newest`."""
+    return parse_document(path.read_bytes(), path, newest)
+
+
+def parse_document(text: str | bytes, path: AnyPath, newest: int) -> dict[str, Any]:
+    """Parse what `document` gave, without its version. `path` is for the error messages."""
+    try:
+        content = json.loads(text)
+        version = int(content.pop("format_version"))
+    except (ValueError, KeyError, TypeError) as error:
+        raise TextrayError(f"{path} is damaged, or was not written by textray.") from error
+    require(
+        version <= newest,
+        f"{path} has format_version {version}, and this textray reads up to {newest}. "
+        "Upgrade textray.",
+    )
+    return content
+
+
+def read_metadata(path: AnyPath) -> dict[str, str]:
+    """Read a safetensors file's metadata alone. The library can do that only on a disk."""
+    with path.open("rb") as stream:
+        size = min(int.from_bytes(stream.read(8), "little"), MAX_HEADER)
+        return json.loads(stream.read(size))["__metadata__"]
+
+
+def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
+    """Return the entries whose keys start with `prefix`, with the prefix removed."""
+    return {key.removeprefix(prefix): v for key, v in tensors.items() if key.startswith(prefix)}
+
+
+def has_format_version(path: AnyPath) -> bool:
+    """Whether a file is there and is one of textray's documents.
+
+    Spark writes a `_SUCCESS` too, and many programs a `manifest.json`.
+    """
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return b'"format_version"' in stream.read(64)
 
 
 @contextmanager
@@ -159,53 +235,3 @@ def _renamed_to(path: Path, durable: bool) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def write_file(path: AnyPath, content: bytes) -> None:
-    with atomically(path) as stream:
-        stream.write(content)
-
-
-def write_document(path: AnyPath, version: int, content: dict[str, Any]) -> None:
-    write_file(path, f"{document(version, content, indent=1)}\n".encode())
-
-
-def document(version: int, content: dict[str, Any], indent: int | None = None) -> str:
-    return json.dumps({"format_version": version, **content}, ensure_ascii=False, indent=indent)
-
-
-def read_document(path: AnyPath, newest: int) -> dict[str, Any]:
-    return parse_document(path.read_bytes(), path, newest)
-
-
-def parse_document(text: str | bytes, path: AnyPath, newest: int) -> dict[str, Any]:
-    try:
-        content = json.loads(text)
-        version = int(content.pop("format_version"))
-    except (ValueError, KeyError, TypeError) as error:
-        raise TextrayError(f"{path} is damaged, or was not written by textray.") from error
-    require(
-        version <= newest,
-        f"{path} has format_version {version}, and this textray reads up to {newest}. "
-        "Upgrade textray.",
-    )
-    return content
-
-
-def read_metadata(path: AnyPath) -> dict[str, str]:
-    """A safetensors file's, without its tensors. The library can do that only on a disk."""
-    with path.open("rb") as stream:
-        size = min(int.from_bytes(stream.read(8), "little"), MAX_HEADER)
-        return json.loads(stream.read(size))["__metadata__"]
-
-
-def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
-    return {key.removeprefix(prefix): v for key, v in tensors.items() if key.startswith(prefix)}
-
-
-def has_format_version(path: AnyPath) -> bool:
-    """Spark writes a `_SUCCESS` too, and many programs a `manifest.json`."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return b'"format_version"' in stream.read(64)

@@ -1,1 +1,1 @@
-"""Texts to ids."""
+"""Encoders, which turn texts into ids, and the clean-up and tokenizing that they share."""

@@ -1,7 +1,4 @@
-"""Which id each character gets.
-
-The encoder of the character networks, with no Python loop over rows but pinyin's.
-"""
+"""The encoder of the character networks, and its alphabets. Only pinyin loops over rows."""
 
 import string
 from dataclasses import dataclass, replace
@@ -21,11 +18,12 @@ from textray.text.ragged import PADDING, Ragged, offsets_of, ranges
 Unit = Literal["byte", "character"]
 
 MAX_LEARNED_SYMBOLS = 8000
+PINYIN_SAMPLE = 2**19  # characters that one process romanises in a few seconds
 
 
 @dataclass(frozen=True)
 class Alphabet:
-    """Symbol `i` has id `i + 1`. Id 0 is padding."""
+    """The symbols that have ids. Symbol `i` has id `i + 1`, and id 0 is padding."""
 
     name: str
     symbols: str
@@ -34,7 +32,8 @@ class Alphabet:
 
     @property
     def size(self) -> int:
-        return 1 + len(self.symbols) + self.unknown
+        """The number of ids, with those for padding and for unknown symbols."""
+        return 1 + len(self.symbols) + int(self.unknown)
 
     @property
     def other(self) -> int:
@@ -42,6 +41,7 @@ class Alphabet:
         return self.size - 1 if self.unknown else PADDING
 
     def ids(self, codes: np.ndarray) -> np.ndarray:
+        """Return the id of each byte or code point."""
         return self._table.take(codes, mode="clip")
 
     @cached_property
@@ -64,7 +64,7 @@ BYTES = Alphabet("bytes", "".join(map(chr, range(256))), unit="byte", unknown=Fa
 
 
 def codes(texts: pa.LargeStringArray, unit: Unit) -> Ragged:
-    """The texts' UTF-8 bytes or code points, straight from Arrow's buffer."""
+    """Return the texts' UTF-8 bytes or code points, straight from Arrow's buffer."""
     _, offset_buffer, data = texts.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64)[texts.offset :][: len(texts) + 1]
     utf8 = np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
@@ -75,7 +75,10 @@ def codes(texts: pa.LargeStringArray, unit: Unit) -> Ragged:
 
 
 def learn(texts: pa.LargeStringArray) -> Alphabet:
-    """The commonest characters. Those seen once stay unknown, so that `unknown` gets trained."""
+    """Make an alphabet of the texts' commonest characters.
+
+    Those seen once stay unknown, so that the id for unknown symbols gets trained.
+    """
     counts = np.bincount(codes(texts, "character").values, minlength=128)
     counts[ord(" ")] += 2
     commonest = np.argsort(-counts, kind="stable")[:MAX_LEARNED_SYMBOLS]
@@ -83,7 +86,7 @@ def learn(texts: pa.LargeStringArray) -> Alphabet:
 
 
 def covers(alphabet: Alphabet, texts: pa.LargeStringArray) -> bool:
-    """Whether it spells 99% of the characters, and at least half of 99.5% of the texts."""
+    """Whether an alphabet spells 99% of the characters, and at least half of 99.5% of the texts."""
     points = codes(texts, "character")
     missing = ~np.isin(points.values, [ord(c) for c in alphabet.symbols + string.whitespace])
     per_text = np.diff(offsets_of(missing)[points.offsets])
@@ -91,7 +94,7 @@ def covers(alphabet: Alphabet, texts: pa.LargeStringArray) -> bool:
 
 
 def coverage(alphabet: Alphabet, texts: pa.LargeStringArray) -> tuple[float, str]:
-    """The share of the characters that it spells, and the ten commonest of the others."""
+    """Return the share of characters that an alphabet spells, and the ten commonest it lacks."""
     counts = np.bincount(codes(texts, "character").values, minlength=256)
     missing = counts.copy()
     missing[[ord(c) for c in alphabet.symbols + string.whitespace]] = 0
@@ -99,11 +102,10 @@ def coverage(alphabet: Alphabet, texts: pa.LargeStringArray) -> tuple[float, str
     return float(1 - missing.sum() / counts.sum()), "".join(map(chr, commonest))
 
 
-PINYIN_SAMPLE = 2**19  # characters
-
-
 @dataclass(frozen=True, kw_only=True)
 class Characters(Encoder):
+    """Encodes a text as one id for each character or byte."""
+
     kind: str = "characters"
     alphabet: Alphabet
     backward: bool = False  # join the fields last first, and read from the text's end
@@ -123,7 +125,7 @@ class Characters(Encoder):
 
     @property
     def libraries(self) -> tuple[str, ...]:
-        return chinese.LIBRARIES * self.pinyin
+        return chinese.PINYIN_LIBRARIES if self.pinyin else ()
 
     @property
     def name(self) -> str:
@@ -139,6 +141,7 @@ class Characters(Encoder):
         return Ragged(self.alphabet.ids(points.values[kept]), offsets_of(lengths))
 
     def texts(self, fields: pa.LargeListArray) -> pa.LargeStringArray:
+        """Return each row as the one string that is encoded: joined, lower case, perhaps pinyin."""
         texts = join(fields, last_first=self.backward)
         if not self.pinyin:
             return texts
@@ -147,12 +150,12 @@ class Characters(Encoder):
         return chinese.romanise(pc.utf8_slice_codeunits(texts, *kept))
 
     def lengths(self, fields: pa.LargeListArray) -> np.ndarray:
-        """The positions that each text needs, which may be more than it gets."""
+        """Return the positions that each text needs, which may be more than it gets."""
         measure = pc.binary_length if self.alphabet.unit == "byte" else pc.utf8_length
         return measure(self.texts(fields)).to_numpy()
 
     def affordable(self, sample: pa.LargeListArray) -> pa.LargeListArray:
-        """As much of a sample as one process can encode in a few seconds."""
+        """Cut a sample to what one process can encode in a few seconds."""
         if not self.pinyin:
             return sample
         characters = normalise.lengths(sample).clip(max=self.length).cumsum()

@@ -1,8 +1,7 @@
-"""Chinese has no spaces. jieba finds its words.
+"""Chinese text: finding its words, and writing it in Latin letters.
 
-Chinese in Latin letters, as Zhang, Zhao and LeCun wrote the Sogou corpus: `be3i ji1ng`.
-
-jieba cuts the text into words, by which pypinyin tells the readings of a character apart.
+Chinese has no spaces, so jieba finds its words. By those, pypinyin tells the readings of a
+character apart. The spelling is that of Zhang, Zhao and LeCun's Sogou corpus: `be3i ji1ng`.
 """
 
 import re
@@ -16,16 +15,31 @@ import pyarrow as pa
 from textray.errors import require_extra
 
 HANZI = re.compile("[\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]+")
+# What NFKC leaves of Chinese punctuation, which the papers' alphabets lack.
+PUNCTUATION = str.maketrans("。、“”‘’「」『』《》〈〉【】—·", '.,""\'\'""""<><>[]-.')  # noqa: RUF001
+
+PINYIN_LIBRARIES = ("jieba", "pypinyin")
 
 
 def segmented(text: str, spell: Callable[[str], str] = str) -> str:
-    """With spaces round each Chinese word, which `spell` may rewrite."""
+    """Put spaces round each Chinese word, which `spell` may rewrite."""
     return HANZI.sub(lambda run: f" {' '.join(map(spell, _segmenter().cut(run[0])))} ", text)
+
+
+def check_pinyin_installed() -> None:
+    """Refuse to go on without the pinyin extra."""
+    require_extra("pinyin", "encoder=pinyin", *PINYIN_LIBRARIES)
+
+
+def romanise(texts: pa.LargeStringArray) -> pa.LargeStringArray:
+    """Write texts in pinyin, with a space between syllables and each tone after its vowel."""
+    spelt = (segmented(text, _syllables).translate(PUNCTUATION) for text in texts.to_pylist())
+    return pa.array((" ".join(text.split()) for text in spelt), pa.large_string())
 
 
 @cache
 def _segmenter() -> Any:
-    """Left to itself, jieba would log, and load a cache that anyone may have put in /tmp."""
+    """Set up jieba by hand. It would log, and load a cache that anyone may have put in /tmp."""
     with warnings.catch_warnings(action="ignore"):
         import jieba
 
@@ -33,21 +47,6 @@ def _segmenter() -> Any:
     segmenter.FREQ, segmenter.total = segmenter.gen_pfdict(segmenter.get_dict_file())
     segmenter.initialized = True
     return segmenter
-
-
-LIBRARIES = ("jieba", "pypinyin")
-# What NFKC leaves of Chinese punctuation, which the papers' alphabets lack.
-PUNCTUATION = str.maketrans("。、“”‘’「」『』《》〈〉【】—·", '.,""\'\'""""<><>[]-.')  # noqa: RUF001
-
-
-def check_pinyin_installed() -> None:
-    require_extra("pinyin", "encoder=pinyin", *LIBRARIES)
-
-
-def romanise(texts: pa.LargeStringArray) -> pa.LargeStringArray:
-    """A space stands between syllables, and the tone after the vowel that bears it."""
-    spelt = (segmented(text, _syllables).translate(PUNCTUATION) for text in texts.to_pylist())
-    return pa.array((" ".join(text.split()) for text in spelt), pa.large_string())
 
 
 @lru_cache(maxsize=2**17)

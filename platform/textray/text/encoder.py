@@ -12,13 +12,17 @@ MAX_LENGTH = 16_384
 
 @dataclass(frozen=True, kw_only=True)
 class Encoder(ABC):
-    """It is stored with its model. A shorter `length` gives the start of a longer one's ids."""
+    """Turns texts into ids, and is stored with its model.
+
+    A shorter `length` gives the start of a longer one's ids.
+    """
 
     kind: str
     length: int = MAX_LENGTH
 
     @abstractmethod
-    def __call__(self, fields: pa.LargeListArray) -> Ragged: ...
+    def __call__(self, fields: pa.LargeListArray) -> Ragged:
+        """Encode each row of normalised fields."""
 
     @property
     @abstractmethod
@@ -28,13 +32,14 @@ class Encoder(ABC):
     @property
     @abstractmethod
     def unknown(self) -> int:
-        """The id that noise hides another with."""
+        """The id that training's noise puts in place of another."""
 
     @property
     def name(self) -> str:
+        """The name that the user sees for this encoder."""
         return self.kind
 
     @property
     def libraries(self) -> tuple[str, ...]:
-        """What a served model needs for it."""
+        """The packages that a served model needs for this encoder."""
         return ()

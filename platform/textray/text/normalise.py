@@ -18,8 +18,9 @@ SLICE_ROWS = 4096  # an encoder's work space is 8 bytes and more for each charac
 
 
 def normalise(columns: Sequence[pa.Array]) -> pa.LargeListArray:
-    """Each row's fields in NFKC, trimmed, with LF line ends. Blank fields are left out."""
-    rows, width = len(columns[0]), len(columns)
+    """Turn text columns into rows of fields: NFKC, trimmed, LF line ends, and no blank fields."""
+    rows = len(columns[0])
+    width = len(columns)
     fields = pa.concat_arrays([column.cast(pa.large_string()) for column in columns])
     fields = pc.utf8_normalize(fields.fill_null(""), "NFKC")
     fields = pc.replace_substring(pc.replace_substring(fields, "\r\n", "\n"), "\r", "\n")
@@ -33,22 +34,23 @@ def normalise(columns: Sequence[pa.Array]) -> pa.LargeListArray:
 
 
 def missing_text(fields: pa.LargeListArray) -> pa.StringArray:
-    """An `error` column: null wherever a row has some text."""
+    """Return an `error` column that is null wherever a row has some text."""
     return pc.if_else(pc.equal(fields.value_lengths(), 0), NO_TEXT, pa.scalar(None, pa.string()))
 
 
 def lengths(fields: pa.LargeListArray) -> np.ndarray:
-    """Each row's characters, with one between its fields."""
+    """Count each row's characters, with one between its fields."""
     before = offsets_of(pc.utf8_length(fields.values).to_numpy() + 1)
     return (np.diff(before[fields.offsets.to_numpy()]) - 1).clip(min=0)
 
 
 def slices(fields: pa.LargeListArray) -> list[pa.LargeListArray]:
+    """Cut rows into batches that are small enough to encode at once."""
     return [fields.slice(i, SLICE_ROWS) for i in range(0, len(fields), SLICE_ROWS)]
 
 
 def join(fields: pa.LargeListArray, last_first: bool = False) -> pa.LargeStringArray:
-    """One lower-case string a row, with a space between its fields."""
+    """Join each row's fields into one lower-case string, with a space between them."""
     if last_first:
         offsets = fields.offsets.to_numpy()
         counts = np.diff(offsets)

@@ -18,11 +18,13 @@ SHORTEST = 3  # letters; below that the thesaurus knows "in" as an inch and "a" 
 
 @dataclass(frozen=True)
 class Thesaurus:
+    """The synonyms of each word."""
+
     synonyms: dict[str, tuple[str, ...]]  # the nearest first
 
     @classmethod
     def read(cls, path: AnyPath) -> Self:
-        """A MyThes file: its encoding, then `word|N` and N lines of `(noun)|term|term...`."""
+        """Read a MyThes file: its encoding, then `word|N` and N lines of `(noun)|term|term...`."""
         require(path.is_file(), f"No such thesaurus: {path}")
         problem = f"{path} is no MyThes thesaurus. Name its .dat file, such as th_en_US_v2.dat."
         content = path.read_bytes()
@@ -45,7 +47,10 @@ class Thesaurus:
     def vary(
         self, fields: pa.LargeListArray, draws: Iterable[np.random.Generator]
     ) -> pa.LargeListArray:
-        """Each row has a generator, so its swaps do not depend on which other rows are varied."""
+        """Swap some words of each row for synonyms.
+
+        Each row has a generator, so its swaps do not depend on which other rows are varied.
+        """
         rows = []
         for row, rng in zip(fields.to_pylist(), draws, strict=True):
             swaps = rng.geometric(1 - P) - 1
@@ -53,14 +58,13 @@ class Thesaurus:
         return pa.array(rows, fields.type)
 
     def _swap(self, fields: list[str], swaps: int, rng: np.random.Generator) -> list[str]:
-        """A geometric draw modulo n is that distribution cut off at n."""
-        split = [WORD.split(field) for field in fields]  # the words are at the odd places
-        known = [
-            (pieces, i, synonyms)
-            for pieces in split
-            for i in range(1, len(pieces), 2)
-            if (synonyms := self.synonyms.get(pieces[i].lower()))
-        ]
+        """Swap words in one row. A geometric draw modulo n is that distribution cut off at n."""
+        split = [WORD.split(field) for field in fields]  # the words are at the odd indices
+        known = []
+        for pieces in split:
+            for i in range(1, len(pieces), 2):
+                if synonyms := self.synonyms.get(pieces[i].lower()):
+                    known.append((pieces, i, synonyms))
         for choice in rng.permutation(len(known))[: swaps % (len(known) + 1)]:
             pieces, i, synonyms = known[choice]
             pieces[i] = synonyms[(rng.geometric(1 - Q) - 1) % len(synonyms)]
@@ -68,6 +72,6 @@ class Thesaurus:
 
 
 def _synonym(term: str) -> str | None:
-    """An antonym, a generic term or a related one is none."""
+    """Return a term as a synonym, or None for an antonym, a generic term or a related one."""
     term = term.strip().lower().removesuffix(" (similar term)")
     return None if term.endswith(")") else term

@@ -18,11 +18,14 @@ LONGEST_SENTENCE = 128  # pieces
 
 
 def check_installed() -> None:
+    """Refuse to go on without the pretrained extra."""
     require_extra("pretrained", "A pretrained sentence encoder", *LIBRARIES)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerTokenizer(Encoder):
+    """Encodes each sentence with a Hugging Face tokenizer, and marks where it ends."""
+
     kind: str = "pieces"
     tokenizer: str  # its JSON
     transformer: dict[str, Any]  # the config of the network that reads these ids
@@ -38,17 +41,9 @@ class TransformerTokenizer(Encoder):
         ids = Ragged(np.fromiter(chain.from_iterable(rows), np.int32), offsets_of(lengths))
         return ids.joined(sentences.offsets.to_numpy(), self.sentence_end).cut(self.length)
 
-    @cached_property
-    def _tokenizer(self) -> Any:
-        from tokenizers import Tokenizer
-
-        tokenizer = Tokenizer.from_str(self.tokenizer)
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(LONGEST_SENTENCE)
-        return tokenizer
-
     @property
     def sentence_end(self) -> int:
+        """The id that follows each sentence, which is the first after the tokenizer's own."""
         return self.transformer["vocab_size"]
 
     @property
@@ -62,3 +57,12 @@ class TransformerTokenizer(Encoder):
     @property
     def libraries(self) -> tuple[str, ...]:
         return LIBRARIES
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_str(self.tokenizer)
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(LONGEST_SENTENCE)
+        return tokenizer

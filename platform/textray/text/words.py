@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from textray.text import chinese
 from textray.text.ragged import Ragged, offsets_of
 
-_IN_A_WORD = r"\pL\pM\pN\x{200c}\x{200d}"  # the last two shape Indic and Persian letters
+_IN_A_WORD = r"\pL\pM\pN\x{200c}\x{200d}"  # the last two join Indic and Persian letters
 WORD = rf"[{_IN_A_WORD}]+"
 APART = rf"n't\b|'(?:s|re|ve|ll|d|m)\b|[^{_IN_A_WORD}\s]"  # English's clitics, as GloVe has them
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
@@ -24,7 +24,10 @@ _SENTENCE_END = rf"([.!?؟]{_CLOSERS})\s|([。।॥]{_CLOSERS}|{UNSPACED}[!?]+)
 
 
 def tokens(texts: pa.Array, segment: bool = True) -> pa.LargeListArray:
-    """Without `segment`, each Chinese or Japanese character is a token, which is much quicker."""
+    """Cut each text into tokens.
+
+    Without `segment`, each Chinese or Japanese character is a token, which is much quicker.
+    """
     texts = pc.replace_substring(texts, "\u2019", "'")
     texts = pc.replace_substring_regex(texts, APART if segment else f"{APART}|{UNSPACED}", r" \0 ")
     if segment and pc.match_substring_regex(texts, r"\p{Han}").true_count:
@@ -33,21 +36,20 @@ def tokens(texts: pa.Array, segment: bool = True) -> pa.LargeListArray:
 
 
 def are_found(texts: pa.Array) -> bool:
-    """Whether the script has words for `tokens`. Thai has no spaces, and gives whole phrases."""
+    """Whether `tokens` finds words in these texts. Thai has no spaces, and gives whole phrases."""
     lengths = pc.utf8_length(tokens(texts, segment=False).flatten()).to_numpy()
     return bool(lengths[lengths > LONGEST_WORD].sum() < lengths.sum() / 2)
 
 
 def possible(candidates: list[str]) -> list[str]:
-    """Those that a text can give as a token or a phrase."""
+    """Keep the candidates that a text can give as a token or a phrase."""
     listed = pa.array(candidates, pa.large_string())
-    return listed.filter(
-        pc.match_substring_regex(listed, f"^({WORD}|{PHRASE}|{APART})$")
-    ).to_pylist()
+    is_term = pc.match_substring_regex(listed, f"^({WORD}|{PHRASE}|{APART})$")
+    return listed.filter(is_term).to_pylist()
 
 
 def sentences(fields: pa.LargeListArray) -> pa.LargeListArray:
-    """A field, a line and HTML's `<br>` end a sentence too. Case is kept."""
+    """Cut each text into sentences, keeping its case. A field, a line and `<br>` end one too."""
     texts = pc.binary_join(fields, _text("\n"))
     lines = pc.split_pattern(pc.replace_substring_regex(texts, _SENTENCE_END, "\\1\\2\n"), "\n")
     trimmed = pc.utf8_trim_whitespace(lines.values)
@@ -58,16 +60,17 @@ def with_phrases(rows: pa.LargeListArray, phrases: pa.Array) -> pa.LargeListArra
     """Join each pair of tokens that is a phrase. Of two that overlap, the first wins."""
     if not len(phrases):
         return rows
-    offsets, place = rows.offsets.to_numpy(), np.arange(len(rows.values))
+    offsets = rows.offsets.to_numpy()
+    position = np.arange(len(rows.values))
     pairs = _extended(rows.values, rows.values, 1, GLUE)
-    found = np.asarray(pc.is_in(pairs, phrases)) & (room(offsets) > 1)
-    run_start = np.maximum.accumulate(np.where(found, 0, place + 1))
-    joined = found & ((place - run_start) % 2 == 0)
+    found = np.asarray(pc.is_in(pairs, phrases)) & (items_left(offsets) > 1)
+    run_start = np.maximum.accumulate(np.where(found, 0, position + 1))
+    joined = found & ((position - run_start) % 2 == 0)
     return _kept(offsets, pc.if_else(joined, pairs, rows.values), ~np.roll(joined, 1))
 
 
 def ngrams(rows: pa.LargeListArray, longest: int) -> pa.LargeListArray:
-    """Every run of up to so many tokens, in the order in which they start."""
+    """Return every run of up to `longest` tokens, in the order in which they start."""
     if longest == 1:
         return rows
     by_size = [rows.values]
@@ -78,17 +81,17 @@ def ngrams(rows: pa.LargeListArray, longest: int) -> pa.LargeListArray:
     return pa.LargeListArray.from_arrays(starts.offsets, terms)
 
 
+def items_left(offsets: np.ndarray) -> np.ndarray:
+    """Count, for each item, the items from it to the end of its row, itself included."""
+    return np.repeat(offsets[1:], np.diff(offsets)) - np.arange(offsets[-1])
+
+
 def _runs(offsets: np.ndarray, sizes: range) -> tuple[Ragged, np.ndarray]:
-    """Where each row's runs of items of these sizes start, and the size of each."""
-    fitting = (room(offsets) - sizes.start + 1).clip(0, len(sizes))
+    """Return where each row's runs of items of these sizes start, and the size of each."""
+    fitting = (items_left(offsets) - sizes.start + 1).clip(0, len(sizes))
     before = offsets_of(fitting)
     starts = np.repeat(np.arange(len(fitting)), fitting)
     return Ragged(starts, before[offsets]), np.arange(len(starts)) - before[starts] + sizes.start
-
-
-def room(offsets: np.ndarray) -> np.ndarray:
-    """The items from each to the end of its row."""
-    return np.repeat(offsets[1:], np.diff(offsets)) - np.arange(offsets[-1])
 
 
 def _extended(terms: pa.Array, tokens: pa.Array, ahead: int, glue: str) -> pa.Array:

@@ -10,13 +10,14 @@ from textray.corpus.formats.plain import FastText, Lines, Snap
 from textray.corpus.formats.table import Table, not_blank
 from textray.corpus.formats.workbook import Sheet
 
-CSV, JSON = (".csv", ".tsv"), (".jsonl", ".ndjson", ".json")
+CSV = (".csv", ".tsv")
+JSON = (".jsonl", ".ndjson", ".json")
 TABLES = (*CSV, *JSON, ".parquet", ".xlsx")
 TEXTS = (".txt", ".train", ".valid", ".test", "")  # the middle three are fastText's habit
 
 
 def probe(file: File, text_names: Collection[str]) -> Sequence[Table]:
-    """The tables in a file. One with no columns is empty."""
+    """Tell a file's format, and return the tables in it. One with no columns is empty."""
     if not file.path.stat().st_size:
         return [Lines(file, ())]
     if file.suffix == ".parquet":

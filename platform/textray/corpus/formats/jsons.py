@@ -10,7 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from textray.corpus import files
-from textray.corpus.columns import fold
+from textray.corpus.columns import name_key
 from textray.corpus.files import File
 from textray.corpus.formats.table import (
     Malformed,
@@ -29,14 +29,17 @@ _SPACE = re.compile(r"[\s,]*")
 
 
 class JsonLines(Table):
+    """A file with one JSON object on each line."""
+
     format = "JSON lines"
 
     @classmethod
     def probe(cls, file: File, text_names: Collection[str]) -> Self:
+        """Take the column names from the keys of the first records."""
         lines = islice(not_blank(chain.from_iterable(file.split())), SAMPLE_RECORDS)
         sample = [_decode(line) for line in lines]
         names = _keys(file, sample)
-        require(len(sample) != 1 or not _holds_a_table(sample[0], text_names), _shape_wanted(file))
+        require(len(sample) != 1 or not _holds_a_table(sample[0], text_names), _wrong_layout(file))
         return cls(file, names)
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -48,10 +51,13 @@ class JsonLines(Table):
 
 
 class JsonArray(Table):
+    """A file that is a JSON array of objects."""
+
     format = "JSON array"
 
     @classmethod
     def probe(cls, file: File) -> Self:
+        """Take the column names from the keys of the first records."""
         table = cls(file)
         return replace(table, names=_keys(file, list(islice(table._items(), SAMPLE_RECORDS))))
 
@@ -59,14 +65,18 @@ class JsonArray(Table):
         return parsed_blocks((_record(item, columns) for item in self._items()), columns)
 
     def _items(self) -> Iterator[Any]:
-        """One at a time: `json.load` would hold them all. Arrays may follow one another."""
+        """Yield one item at a time, where `json.load` would hold all. Arrays may be end to end."""
         with self.file.text() as text:
-            held, at, count, inside = "", 0, 0, False
+            held = ""  # read from the file, and decoded as far as `at`
+            at = count = 0
+            inside = False  # an array
             while more := text.read(max(files.BLOCK, len(held) - at)):
-                held, at = held[at:] + more, 0
+                held = held[at:] + more
+                at = 0
                 while (at := _skip_space(held, at)) < len(held):
                     if held[at] == ("]" if inside else "["):
-                        at, inside = at + 1, not inside
+                        at += 1
+                        inside = not inside
                         continue
                     try:
                         item, end = _DECODER.raw_decode(held, at)
@@ -76,7 +86,8 @@ class JsonArray(Table):
                         break  # a number may go on in the next block
                     self.file.check_size(held[at:end])
                     yield item
-                    at, count = end, count + 1
+                    at = end
+                    count += 1
                 if len(held) - at > files.MAX_RECORD:
                     break
         if inside or held[at:]:
@@ -102,17 +113,20 @@ def _decode(line: str) -> Any:
 def _keys(file: File, sample: Sequence[Any]) -> tuple[str, ...]:
     objects: Iterable[dict[str, Any]] = (item for item in sample if isinstance(item, dict))
     names = tuple(dict.fromkeys(key for item in objects for key in item))
-    require(names or not sample, _shape_wanted(file))
+    require(names or not sample, _wrong_layout(file))
     return names
 
 
 def _holds_a_table(item: dict[str, Any], text_names: Collection[str]) -> bool:
-    """As pandas saves one by default, or as `{"data": [...]}`. It would pass for one record."""
+    """Whether an object is a whole table, which would pass for one record.
+
+    pandas saves a table so by default, and other programs as `{"data": [...]}`.
+    """
     plain = [key for key, value in item.items() if not isinstance(value, dict | list)]
-    return len(plain) < len(item) and not any(fold(key) in text_names for key in plain)
+    return len(plain) < len(item) and not any(name_key(key) in text_names for key in plain)
 
 
-def _shape_wanted(file: File) -> str:
+def _wrong_layout(file: File) -> str:
     return (
         f"{file.name} is neither JSON lines, with a record on each line, nor an array of records. "
         'From pandas, save it with orient="records".'

@@ -13,12 +13,15 @@ from textray.corpus.formats.table import BLOCK_ROWS, Table, seekable
 
 @dataclass(frozen=True)
 class Parquet(Table):
+    """A Parquet file."""
+
     types: tuple[pa.DataType, ...] = ()
 
     format = "Parquet"
 
     @classmethod
     def probe(cls, file: File) -> Self:
+        """Read the columns' names and types from the file's footer."""
         with seekable(file) as stream:
             schema = pq.read_schema(stream)
         return cls(file, tuple(schema.names), tuple(schema.types))
@@ -35,5 +38,5 @@ class Parquet(Table):
 
 
 def _unpacked(column: pa.Array) -> pa.Array:
-    """Every block would carry its own copy of a dictionary."""
+    """Decode a dictionary column, or every block would carry its own copy of the dictionary."""
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column

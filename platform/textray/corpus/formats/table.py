@@ -1,9 +1,9 @@
-"""What every format is to the rest of textray: named columns, read in two steps.
+"""What every format is to the rest of textray: a `Table` of named columns, read in two steps.
 
-One process has to walk through a file, so `blocks` does no more than find the records. `parse`
-does the rest, and runs on any worker.
+One process has to walk through a file, so `blocks` does no more than find the records. `parse` does
+the rest, and runs on any worker.
 
-Finding the header among a table's first rows, in a CSV file or on a sheet.
+The helpers that formats share are here too, such as finding the header in a CSV file or on a sheet.
 """
 
 import shutil
@@ -16,15 +16,21 @@ from typing import BinaryIO, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 
-from textray.corpus.columns import fold
+from textray.corpus.columns import name_key
 from textray.corpus.files import MAX_RECORD, File
 from textray.corpus.labels import tidy
 
 BLOCK_ROWS = 512
-EXCERPT = 200  # characters
+EXCERPT = 200  # characters that are kept of a malformed record
+
+SAMPLE_ROWS = 200  # read to tell a table's layout
+HEADER_WITHIN = 20  # rows
+ZHANG_NAMES = {2: ("text",), 3: ("title", "text"), 4: ("title", "text", "answer")}
 
 
 class Malformed(NamedTuple):
+    """A record that could not be parsed, with the reason and its text as it was written."""
+
     reason: str
     written: str = ""
 
@@ -34,6 +40,8 @@ Record = list[str | None] | Malformed
 
 @dataclass(frozen=True)
 class Table:
+    """The base of every format: a file, and the names of its columns."""
+
     file: File
     names: tuple[str, ...] = ()
 
@@ -42,34 +50,37 @@ class Table:
 
     @property
     def sheet(self) -> str:
-        """Which of its file's tables it is."""
+        """The name that tells it from its file's other tables, if the format has several."""
         return ""
 
     @property
     def identity(self) -> tuple[str, str]:
+        """A key that is the same however the table was named."""
         return self.file.location, self.sheet
 
     def files(self) -> Iterator[File]:
+        """Yield the files that it reads."""
         yield self.file
 
     def only(self, files: Sequence[File]) -> Self:
-        """The table that some of its `files` make."""
+        """Return the table that some of its `files` make."""
         return self
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        """What the labels 1, 2 and so on stand for."""
+        """The names that the labels 1, 2 and so on stand for, if any."""
         return ()
 
     def type(self, column: str) -> pa.DataType:
+        """Return a column's Arrow type."""
         return pa.string()
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """The records in order, one a row, in whatever form `parse` takes."""
+        """Yield the records in order, one a row, in whatever form `parse` takes."""
         raise NotImplementedError
 
     def parse(self, block: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
-        """The columns asked for, and a last one that says why a record is malformed."""
+        """Return the columns asked for, and a last one that says why a record is malformed."""
         return block
 
 
@@ -85,7 +96,7 @@ def parsed(records: Iterable[Record], columns: Sequence[str]) -> pa.RecordBatch:
 
 
 def parsed_blocks(records: Iterable[Record], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    """For a format in which finding a record is parsing it."""
+    """Group records into parsed blocks, for a format in which finding a record is parsing it."""
     pending: list[Record] = []
     size = 0
     for record in records:
@@ -93,25 +104,28 @@ def parsed_blocks(records: Iterable[Record], columns: Sequence[str]) -> Iterator
         size += sum(map(len, filter(None, record)))
         if len(pending) == BLOCK_ROWS or size > MAX_RECORD:
             yield parsed(pending, columns)
-            pending, size = [], 0
+            pending = []
+            size = 0
     if pending:
         yield parsed(pending, columns)
 
 
 def raw_blocks(blocks: Iterable[Iterable[str]]) -> Iterator[pa.RecordBatch]:
-    """Records as they are written, in one column."""
+    """Yield blocks of records as they are written, in one column, for `parse` to take apart."""
     for block in blocks:
-        if records := list(block):
+        records = list(block)
+        if records:
             yield pa.record_batch({"written": pa.array(records, pa.string())})
 
 
 def not_blank(records: Iterable[str]) -> Iterator[str]:
+    """Leave out the records that are empty or all space."""
     return (record for record in records if record and not record.isspace())
 
 
 @contextmanager
 def seekable(file: File) -> Iterator[BinaryIO]:
-    """Parquet and workbooks are read from their end, so a compressed one is unpacked to disk."""
+    """Open a file for seeking, which Parquet and workbooks need. A compressed one goes to disk."""
     with file.open() as stream:
         if not file.compression:
             yield stream
@@ -121,18 +135,17 @@ def seekable(file: File) -> Iterator[BinaryIO]:
             yield unpacked
 
 
-SAMPLE_ROWS = 200
-HEADER_WITHIN = 20
-ZHANG_NAMES = {2: ("text",), 3: ("title", "text"), 4: ("title", "text", "answer")}
-
-
 class Row(NamedTuple):
+    """One of a table's first rows, cut into cells."""
+
     cells: list[str]
     start: int  # the lines that it spans
     end: int
 
 
 class Header(NamedTuple):
+    """A table's column names, and where its records start."""
+
     names: tuple[str, ...]
     first_line: int  # of the records
     sample: int  # the one in which it was found
@@ -140,14 +153,13 @@ class Header(NamedTuple):
     names_a_text: bool = False
 
 
-def find(samples: Sequence[list[Row]], text_names: Collection[str]) -> Header | None:
-    """The row that names a text, or else the first full one.
+def find_header(samples: Sequence[list[Row]], text_names: Collection[str]) -> Header | None:
+    """Find the header: the row that names a text column, or else the first full one.
 
     Each sample is one way to cut the same lines into cells, and has no blank rows.
     """
-    ranked = sorted(
-        (i for i, rows in enumerate(samples) if rows), key=lambda i: -evenness(samples[i])
-    )
+    ranked = [i for i, rows in enumerate(samples) if rows]
+    ranked.sort(key=lambda i: -evenness(samples[i]))
     if not ranked:
         return None
 
@@ -163,17 +175,22 @@ def find(samples: Sequence[list[Row]], text_names: Collection[str]) -> Header | 
         if _names_a_text(row, samples[i], text_names)
     ]
     naming.sort(key=lambda found: len(found[0].cells) == 1)
-    row, sample = naming[0] if naming else ((full or samples[best])[0], best)
+    if naming:
+        row, sample = naming[0]
+    else:
+        row = (full or samples[best])[0]
+        sample = best
     width = max(i for i, cell in enumerate(row.cells, 1) if cell.strip())
     names = tuple(cell.strip() or f"column {i}" for i, cell in enumerate(row.cells[:width], 1))
     return Header(names, row.end, sample, names_a_text=bool(naming))
 
 
-def records(
+def to_records(
     rows: Iterable[list[str] | Malformed], names: Sequence[str], columns: Sequence[str], zhang: bool
 ) -> Iterator[Record]:
-    """The rows below the header, as records of the columns asked for."""
-    width, header_tail = len(names), list(names[1:])
+    """Turn the rows below the header into records of the columns asked for."""
+    width = len(names)
+    header_tail = list(names[1:])
     wanted = [names.index(name) for name in columns]
     for cells in rows:
         if isinstance(cells, Malformed):
@@ -191,7 +208,7 @@ def records(
 
 
 def evenness(rows: list[Row]) -> float:
-    """The share of rows that have the usual number of columns."""
+    """Return the share of rows that have the usual number of columns."""
     width = _usual_width(rows)
     return sum(len(row.cells) == width > 1 for row in rows) / len(rows)
 
@@ -202,13 +219,13 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _full_rows(rows: list[Row]) -> list[Row]:
-    """The rows of the table itself, without the titles above it."""
+    """Return the rows of the table itself, without the titles above it."""
     width = _usual_width(rows)
     return [row for row in rows if len(row.cells) == width and sum(map(bool, row.cells)) > 1]
 
 
 def _first_of_zhang(rows: list[Row], full: list[Row]) -> Row | None:
-    """The first record, if most rows start with a class number and no header stands above them."""
+    """Return the first record, if most rows start with a class number and have no header above."""
     width = _usual_width(rows)
     numbered = [r for r in rows if len(r.cells) == width and (tidy(r.cells[0]) or "").isdecimal()]
     headed = bool(full) and full[0] not in numbered
@@ -217,8 +234,11 @@ def _first_of_zhang(rows: list[Row], full: list[Row]) -> Row | None:
 
 
 def _names_a_text(row: Row, rows: list[Row], text_names: Collection[str]) -> bool:
-    """A word such as `question` may be a label instead, and then other rows have it too."""
+    """Whether a row has the name of a text column.
+
+    A word such as `question` may be a label instead, and then other rows have it too.
+    """
     others = [other.cells for other in rows if other.cells != row.cells and len(other.cells) > 1]
-    texts = [i for i, cell in enumerate(row.cells) if fold(cell) in text_names]
+    texts = [i for i, cell in enumerate(row.cells) if name_key(cell) in text_names]
     unique = (all(cells[i : i + 1] != [row.cells[i]] for cells in others) for i in texts)
     return bool(texts) and (row is rows[0] or any(unique))

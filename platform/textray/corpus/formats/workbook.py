@@ -19,6 +19,8 @@ from textray.errors import TextrayError
 
 @dataclass(frozen=True)
 class Sheet(Table):
+    """One sheet of a workbook."""
+
     title: str = ""
     first_row: int = 0  # of the records
 
@@ -26,15 +28,16 @@ class Sheet(Table):
 
     @classmethod
     def probe(cls, file: File, text_names: Collection[str]) -> list["Sheet"]:
-        """The visible sheets whose header names a text, or else the first with any cells."""
+        """Return the visible sheets whose header names a text, or else the first with any cells."""
         with _opened(file) as book:
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            headers = {s.title: table.find([_sample(s)], text_names) for s in visible}
+            headers = {s.title: table.find_header([_sample(s)], text_names) for s in visible}
         filled = [(title, found) for title, found in headers.items() if found]
-        sheets = [
-            (ZhangSheet if found.zhang else cls)(file, found.names, title, found.first_line)
-            for title, found in [each for each in filled if each[1].names_a_text] or filled[:1]
-        ]
+        with_text = [(title, found) for title, found in filled if found.names_a_text]
+        sheets = []
+        for title, found in with_text or filled[:1]:
+            kind = ZhangSheet if found.zhang else cls
+            sheets.append(kind(file, found.names, title=title, first_row=found.first_line))
         if len(filled) > 1:
             return [replace(s, file=replace(file, name=f"{file.name}/{s.title}")) for s in sheets]
         return sheets or [cls(file)]
@@ -48,11 +51,13 @@ class Sheet(Table):
         with _opened(self.file) as book:
             rows = islice(_rows(book[self.title]), self.first_row, None)
             cut = ((cells + [""] * width)[:width] for cells in rows)  # a note aside is no field
-            records = table.records(cut, self.names, columns, self.headerless)
+            records = table.to_records(cut, self.names, columns, self.headerless)
             yield from parsed_blocks(records, columns)
 
 
 class ZhangSheet(Sheet):
+    """A sheet in Zhang's layout: no header, a class number and then the texts."""
+
     headerless = True
 
 

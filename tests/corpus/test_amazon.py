@@ -1,12 +1,13 @@
 import json
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import textray
 from samples import read, snap_block
 from textray import TextrayError
-from textray.corpus import sources
+from textray.corpus import amazon, sources
 from textray.corpus.columns import SourceColumns
 from textray.jobs import Reading
 
@@ -41,6 +42,23 @@ def test_another_file_keeps_such_a_title_unless_the_model_never_saw_one(file, du
     assert read(path) == [(["Five Stars", "a"], "x")]
     [trained_on] = sources.plan([str(dump(("a", 5)))], Reading())
     assert read(path, trained_on.origin, text=("title", "review text")) == [(["a"], "x")]
+
+
+@pytest.mark.parametrize("from_a_dump", [True, False])
+def test_a_served_or_exported_model_blanks_titles_only_if_its_training_did(from_a_dump):
+    origin = SourceColumns(("text", "summary"), amazon=from_a_dump)
+    column = pa.array([" Five Stars", "Fine"])
+    text, title = amazon.clean_columns(origin, origin.text_columns, [column, column])
+    assert text == column
+    assert title.to_pylist() == ["" if from_a_dump else " Five Stars", "Fine"]
+    stars = ["One Star", "Two Stars", "Three Stars", "Four Stars", "Five Stars"]
+    assert amazon.blanked_values(origin) == ({1: stars} if from_a_dump else {})
+
+
+def test_the_count_of_blanked_titles_reads_as_a_line_or_as_a_sentence():
+    assert amazon.describe_blanked(1552) == 'Automatic titles such as "Five Stars", blanked: 1,552'
+    sentence = amazon.describe_blanked(1552, sentence=True)
+    assert sentence == 'Blanked 1,552 automatic titles such as "Five Stars".'
 
 
 def test_polarity_sets_one_and_two_stars_against_four_and_five(dump):

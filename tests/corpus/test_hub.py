@@ -5,12 +5,14 @@ import io
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import textray
 from samples import bare_environment, cli, reviews, write_csv
 
 COMMIT = "c" * 40
@@ -60,7 +62,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.asked = set()
-        threading.Thread(target=server.serve_forever).start()
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
         yield server
         server.shutdown()
 
@@ -68,7 +70,8 @@ def hub():
 @pytest.fixture
 def run(hub, tmp_path):
     endpoint = f"http://127.0.0.1:{hub.server_port}"
-    shell = bare_environment(HF_ENDPOINT=endpoint, HOME=tmp_path)
+    under_test = Path(textray.__file__).parents[1]  # which need not be the installed copy
+    shell = bare_environment(HF_ENDPOINT=endpoint, HOME=tmp_path, PYTHONPATH=under_test)
     return lambda *arguments, **more: cli(*arguments, cwd=tmp_path, env=shell | more)
 
 

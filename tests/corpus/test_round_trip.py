@@ -113,7 +113,9 @@ SMALL_BLOCKS = {
 
 @pytest.mark.parametrize("name", FORMATS)
 @given(**SMALL_BLOCKS)
-def test_a_labelled_file(tmp_path_factory, name, texts, packing, characters, rows):
+def test_any_text_comes_back_from_a_labelled_file(
+    tmp_path_factory, name, texts, packing, characters, rows
+):
     write, fit = FORMATS[name]
     texts = list(map(fit, texts))
     path = tmp_path_factory.mktemp("round-trip") / (name + packing)
@@ -122,7 +124,7 @@ def test_a_labelled_file(tmp_path_factory, name, texts, packing, characters, row
 
 
 @given(**SMALL_BLOCKS)
-def test_plain_lines(tmp_path_factory, texts, packing, characters, rows):
+def test_any_text_comes_back_from_plain_lines(tmp_path_factory, texts, packing, characters, rows):
     texts = ["first", *map(one_line, texts), "last"]
     path = tmp_path_factory.mktemp("round-trip") / f"a.txt{packing}"
     path.write_bytes(PACKERS[packing]("\r\n".join(texts).encode()))
@@ -130,7 +132,9 @@ def test_plain_lines(tmp_path_factory, texts, packing, characters, rows):
 
 
 @given(**SMALL_BLOCKS)
-def test_a_folder_per_class(tmp_path_factory, texts, packing, characters, rows):
+def test_any_text_comes_back_from_a_folder_per_class(
+    tmp_path_factory, texts, packing, characters, rows
+):
     (folder := tmp_path_factory.mktemp("round-trip") / "1").mkdir()
     for i, text in enumerate(texts):
         (folder / f"{i}.txt{packing}").write_bytes(PACKERS[packing](text.encode("utf-8-sig")))

@@ -21,8 +21,6 @@ from textray.storage import paths
 from textray.storage.paths import write_file
 from textray.tracking import registry
 
-pytestmark = pytest.mark.usefixtures("without_ray")
-
 
 class Crash(BaseException):
     pass
@@ -97,27 +95,39 @@ def all_of(**files):
 
 
 @pytest.mark.parametrize("before", ["nothing", "an earlier night", "another model's scores"])
+@pytest.mark.parametrize(
+    "root", ["disk", pytest.param("bucket", marks=pytest.mark.slow)], indirect=True
+)
 def test_a_crash_at_any_step_costs_no_row_and_repeats_none(model, root, crash, tmp_path, before):
+    out = root / "in/out"
     put(root / "in/a.csv", 12)
-    overwrite = before == "another model's scores"
-    other = saved_model(tmp_path / "other", config(labels=("x", "y"), **TINY))
     put(root / "in/b.csv.gz", 25, seed=1)
     score(model, root)
     expected = scores(root)
 
+    # What the folder holds before the job is scored once, and written back for each step.
+    overwrite = before == "another model's scores"
+    paths.remove_folder(out)
+    if overwrite:
+        score(saved_model(tmp_path / "other", config(labels=("x", "y"), **TINY)), root)
+    elif before == "an earlier night":
+        score(model, root, "in/a.csv")
+    earlier = {name: (out / name).read_bytes() for name in paths.names_in(out)}
+
     for step in itertools.count():
-        paths.remove_folder(root / "in/out")
-        if before != "nothing":
-            score(other if overwrite else model, root, "in" if overwrite else "in/a.csv")
+        paths.remove_folder(out)
+        for name, content in earlier.items():
+            write_file(out / name, content)
         if not crash(step, lambda: score(model, root, overwrite=overwrite)):
             break
-        if (root / "in/out/_SUCCESS").exists():  # it never stands beside other rows than its own
-            assert json.loads((root / "in/out/_SUCCESS").read_text())["rows"] == len(scores(root))
-        kept = len(scores(root)) if scores(root).schema == expected.schema else 0
+        left = scores(root)
+        if (out / "_SUCCESS").exists():  # it never stands beside other rows than its own
+            assert json.loads((out / "_SUCCESS").read_text())["rows"] == len(left)
+        kept = len(left) if left.schema == expected.schema else 0
         result = score(model, root, overwrite=overwrite)
         assert scores(root).equals(expected)
         assert (result.rows, result.new_rows) == (37, 37 - kept) or (overwrite and kept == 37)
-        assert {n for n in paths.names_in(root / "in/out") if n[0] in "._"} == {"_SUCCESS"}
+        assert {name for name in paths.names_in(out) if name[0] in "._"} == {"_SUCCESS"}
     assert step > 6
 
 
@@ -167,7 +177,8 @@ def test_a_difference_is_refused_by_name(model, root, crash, change, options, me
 
 
 def test_an_edit_that_keeps_the_size_and_the_time_is_noticed(model, tmp_path):
-    put(path := tmp_path / "in/a.csv", 5)
+    path = tmp_path / "in/a.csv"
+    put(path, 5)
     score(model, tmp_path)
     status = path.stat()
     path.write_bytes(path.read_bytes().replace(b"the", b"one"))

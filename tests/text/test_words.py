@@ -37,11 +37,11 @@ def unragged(ids):
         ("", ""),
     ],
 )
-def test_tokens(text, tokens):
+def test_words_clitics_and_symbols_are_tokens_in_any_script(text, tokens):
     assert Vocabulary().terms_of(fields([text])).to_pylist() == [tokens.split()]
 
 
-def test_sentences():
+def test_a_stop_a_field_or_a_line_break_ends_a_sentence():
     texts = fields(["A title", ""], ['It cost 3.5! "Why?" No.<BR /><br>ठीक है।好。很好', "..."])
     assert words.sentences(texts).to_pylist() == [
         ["A title", "It cost 3.5!", '"Why?"', "No.", "ठीक है।", "好。", "很好"],

@@ -39,7 +39,7 @@ def test_charcnn_counts_bytes():
     assert slots("aé") == [None, None, 0]
 
 
-def test_the_papers_alphabets():
+def test_the_papers_alphabets_have_their_published_symbols():
     symbols = set(string.ascii_lowercase + string.digits + string.punctuation)
     assert len(CREPE.symbols) == 69
     assert set(CREPE.symbols) == symbols
@@ -62,7 +62,7 @@ def test_the_same_text_typed_in_other_ways_gives_the_same_fields():
     length=st.integers(1, 20),
     backward=st.booleans(),
 )
-def test_quantizing_equals_a_loop_over_rows(rows, alphabet, length, backward):
+def test_encoding_equals_a_loop_over_rows(rows, alphabet, length, backward):
     texts = fields(*zip(*rows, strict=True)).slice(1)  # an offset, as in a sliced Arrow batch
     ids = Characters(alphabet=alphabet, length=length, backward=backward)(texts)
     table = {ord(symbol): i + 1 for i, symbol in enumerate(alphabet.symbols)}

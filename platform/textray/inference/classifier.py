@@ -1,6 +1,7 @@
-"""Which spans of a text drove its label: those without which the model is least sure of it.
+"""A trained model, ready to label texts and to explain its labels.
 
-A trained model, ready to label texts.
+It explains by occlusion: the spans that drove a label are those without which the model is least
+sure of it.
 """
 
 import math
@@ -29,6 +30,8 @@ _WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]{{1,24}}")
 
 @dataclass(frozen=True)
 class Span:
+    """A part of a text that drove its label."""
+
     start: int  # in characters of the text as it was given
     end: int
     text: str
@@ -36,6 +39,7 @@ class Span:
 
 
 def find_spans(text: str, logits: Callable[[list[str]], np.ndarray]) -> list[Span]:
+    """Find the spans that drove a text's label, by scoring it without each piece in turn."""
     require(
         len(text) <= MAX_CHARACTERS,
         f"A text has {len(text):,} characters, and --explain takes up to {MAX_CHARACTERS:,}.",
@@ -44,33 +48,31 @@ def find_spans(text: str, logits: Callable[[list[str]], np.ndarray]) -> list[Spa
     odds = _log_odds(logits([text, *(without(text, [piece]) for piece in pieces)]))
     effects = odds[0] - odds[1:]
     strongest = np.argsort(-effects, kind="stable")[: math.ceil(MOST_MARKED * len(pieces))]
-    marked = np.sort(strongest[effects[strongest] > LEAST_EFFECT * effects.max(initial=1e-4)])
-    runs = np.split(marked, np.flatnonzero(np.diff(marked) > 1) + 1) if len(marked) else []
-    edges = [(pieces[run[0]][0], pieces[run[-1]][1], float(effects[run].sum())) for run in runs]
-    return [Span(start, end, text[start:end], weight) for start, end, weight in edges]
+    least = LEAST_EFFECT * effects.max(initial=1e-4)
+    marked = np.sort(strongest[effects[strongest] > least])
+    if not len(marked):
+        return []
+    spans = []
+    for run in np.split(marked, np.flatnonzero(np.diff(marked) > 1) + 1):  # of adjacent pieces
+        start, end = pieces[run[0]][0], pieces[run[-1]][1]
+        spans.append(Span(start, end, text[start:end], weight=float(effects[run].sum())))
+    return spans
 
 
 def without(text: str, cuts: Iterable[tuple[int, int]]) -> str:
-    """Each cut takes one following space along, so that no gap tells of it."""
+    """Return the text with these ranges cut out.
+
+    Each cut takes one following space along, so that no gap tells of it.
+    """
     for start, end in sorted(cuts, reverse=True):
         text = text[:start] + text[end:].removeprefix(" ")
     return text
 
 
-def _pieces(text: str) -> list[tuple[int, int]]:
-    words = [word.span() for word in _WORD.finditer(text)]
-    size = math.ceil(len(words) / MOST_PIECES) or 1
-    return [(words[i][0], words[i : i + size][-1][1]) for i in range(0, len(words), size)]
-
-
-def _log_odds(logits: np.ndarray) -> np.ndarray:
-    """Of the first row's label. Unlike a probability, they still move when the model is sure."""
-    label = logits[0].argmax()
-    return logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
-
-
 @dataclass(frozen=True)
 class Prediction:
+    """A model's answer for one text, or the `error` that says why there is none."""
+
     prediction: str | None
     confidence: float | None
     probabilities: dict[str, float] | None
@@ -79,20 +81,28 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Explained(Prediction):
+    """A prediction, with the spans that drove it."""
+
     spans: list[Span]
 
 
 class Classifier:
+    """A model or a blend, loaded on a device."""
+
     def __init__(
         self, model: StoredModel, device: Device = "auto", precision: Precision = "fp32"
     ) -> None:
         model.check_precision(precision)
-        self.config, self.labels, self.seen = model.config, model.config.labels, model.seen
-        self.profiler, self.members = model.profiler(), []
+        self.config = model.config
+        self.labels = model.config.labels
+        self.seen = model.seen
+        self.profiler = model.profiler()
+        self.members = []  # the encoder, engine and temperature of each
         may_take_gpu = models.device_for(model.families, device) != "cpu"
         self._obstacle = devices.usable_gpus()[1] if may_take_gpu else None
         for member in model.members:
-            plain, ranges = network.restore(member), member.int8.ranges if member.int8 else None
+            plain = network.restore(member)
+            ranges = member.int8.ranges if member.int8 else None
             family = member.config.family
             chosen = devices.choose(models.device_for([family], device))
             engine = Engine(family, plain, chosen, precision, ranges)
@@ -106,11 +116,11 @@ class Classifier:
         return [*notes, self._obstacle] if self._obstacle else notes
 
     def predict(self, texts: str | Iterable[str | None]) -> list[Prediction]:
-        """One prediction for each text. A missing or blank text gets an `error` instead."""
+        """Return one prediction for each text. A missing or blank text gets an `error` instead."""
         return [Prediction(**row) for row in self.label_columns([_column(texts)]).to_pylist()]
 
     def explain(self, texts: str | Iterable[str | None]) -> list[Explained]:
-        """`predict`, with the spans of each text that drove its label."""
+        """Return what `predict` does, with the spans of each text that drove its label."""
 
         def spans(text: str) -> list[Span]:
             return find_spans(text, lambda cut: self.logits(normalise([_column(cut)])))
@@ -120,12 +130,13 @@ class Classifier:
         return [Explained(**vars(p), spans=[] if p.error else spans(text)) for text, p in answers]
 
     def label_columns(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
+        """Label rows that are given as their text columns, and return the columns of scoring."""
         fields = normalise(columns)
         error = missing_text(fields)
         return self.columns(self.probabilities(fields.filter(error.is_null())), error)
 
     def columns(self, scored: np.ndarray, error: pa.Array) -> pa.RecordBatch:
-        """The output of scoring, from the probabilities of the rows that have no error."""
+        """Build the columns of scoring, from the probabilities of the rows that have no error."""
         failed = error.is_valid().to_numpy(zero_copy_only=False)
         probabilities = np.zeros((len(error), len(self.labels)), np.float32)
         probabilities[~failed] = scored
@@ -146,14 +157,32 @@ class Classifier:
         )
 
     def probabilities(self, fields: pa.LargeListArray) -> np.ndarray:
+        """Return [rows, classes] calibrated probabilities for normalised texts."""
         return softmax(self.logits(fields))
 
     def logits(self, fields: pa.LargeListArray) -> np.ndarray:
+        """Return the sum of the members' logits, each divided by its temperature."""
         parts = [
             sum(engine.logits(encode(texts)) / t for encode, engine, t in self.members)
             for texts in slices(fields)
         ]
         return np.concatenate([np.empty((0, len(self.labels)), np.float32), *parts])
+
+
+def _pieces(text: str) -> list[tuple[int, int]]:
+    """Return the start and end of each word, or in a long text of each run of words."""
+    words = [word.span() for word in _WORD.finditer(text)]
+    size = math.ceil(len(words) / MOST_PIECES) or 1
+    return [(words[i][0], words[i : i + size][-1][1]) for i in range(0, len(words), size)]
+
+
+def _log_odds(logits: np.ndarray) -> np.ndarray:
+    """Return each row's log-odds of the first row's label.
+
+    Unlike a probability, they still move when the model is sure.
+    """
+    label = logits[0].argmax()
+    return logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
 
 
 def _column(texts: str | Iterable[str | None]) -> pa.Array:

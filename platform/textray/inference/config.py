@@ -32,18 +32,19 @@ Ranges = dict[str, list[float]]  # by layer: its lowest input, its highest, and 
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """All that is needed to build a network and encode its input. Its fields are stored keys."""
+
     family: str
-    shape: dict[str, Any]
+    shape: dict[str, Any]  # the fields of the family's `Settings`
     encoder: Encoder
     labels: list[str]
-    origin: SourceColumns
+    origin: SourceColumns  # the columns that it was trained on
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        encoder, origin = (
-            read_encoder(content["encoder"]),
-            SourceColumns.from_json(content["origin"]),
-        )
+        """Rebuild a config from what `asdict` made of it."""
+        encoder = read_encoder(content["encoder"])
+        origin = SourceColumns.from_json(content["origin"])
         return cls(**{**content, "encoder": encoder, "origin": origin})
 
 
@@ -56,6 +57,7 @@ class Calibration:
     accuracy: float | None  # unless the machine that made it could not run int8
 
     def summary(self) -> str:
+        """Tell the user in one line what int8 costs this model."""
         if self.accuracy is None:
             return "What int8 costs this model was not measured. Try: evaluate --precision int8"
         return (
@@ -65,7 +67,7 @@ class Calibration:
 
 @dataclass(frozen=True)
 class StoredModel:
-    """Plain data, so that a driver can pass it to workers without loading torch.
+    """A trained model as plain data, which a driver can pass to workers without loading torch.
 
     A blend has `partners`. Its logits are the sum of its members', each over its own temperature.
     """
@@ -81,23 +83,29 @@ class StoredModel:
 
     @property
     def members(self) -> list["StoredModel"]:
+        """Each model of a blend by itself, this one first."""
         return [replace(self, partners=()), *self.partners]
 
     @property
     def families(self) -> list[str]:
+        """The family of each member."""
         return [member.config.family for member in self.members]
 
     @property
     def family(self) -> str:
+        """The family's name, or for a blend the names joined by "+"."""
         return "+".join(self.families)
 
     @classmethod
     def read(cls, folder: AnyPath) -> "StoredModel":
-        text, weights = (folder / CONFIG).read_bytes(), (folder / WEIGHTS).read_bytes()
+        """Read a model from its folder."""
+        text = (folder / CONFIG).read_bytes()
+        weights = (folder / WEIGHTS).read_bytes()
         content = parse_document(text, folder / CONFIG, FORMAT_VERSION)
-        int8, baseline = content.pop("int8", None), content.pop("baseline", None)
+        int8 = content.pop("int8", None)
+        baseline = content.pop("baseline", None)
         described = [content, *content.pop("partners", [])]
-        first, *partners = map(_member, described, _apart(weights, len(described)))
+        first, *partners = map(_member, described, _split_weights(weights, len(described)))
         return replace(
             first,
             digest=hashlib.sha256(text + weights).hexdigest(),
@@ -108,12 +116,13 @@ class StoredModel:
         )
 
     def write(self, folder: AnyPath) -> None:
+        """Write the model's files into a folder."""
         for name, content in self.files().items():
             write_file(folder / name, content)
 
     def files(self) -> dict[str, bytes]:
-        """The config is the last, as it marks a folder as whole."""
-        files = {WEIGHTS: _together([member.weights for member in self.members])}
+        """Return its files by name. The config comes last, as it marks a folder as whole."""
+        files = {WEIGHTS: _join_weights([member.weights for member in self.members])}
         if self.seen:
             arrays = {name: np.asarray(value, np.uint64) for name, value in vars(self.seen).items()}
             files[SEEN] = safetensors.numpy.save(arrays)
@@ -127,10 +136,12 @@ class StoredModel:
         return files | {CONFIG: f"{document(FORMAT_VERSION, content, indent=1)}\n".encode()}
 
     def profiler(self) -> Profiler:
+        """Return a profiler, which measures how texts look to this model."""
         known = self.baseline.known if self.baseline else None
         return Profiler(self.config.encoder, self.config.labels, known)
 
     def check_precision(self, precision: Precision) -> None:
+        """Refuse an unknown precision, and int8 for a model that was not calibrated for it."""
         require(
             precision in get_args(Precision),
             f"precision must be fp32, bf16 or int8, not {precision!r}.",
@@ -143,12 +154,14 @@ class StoredModel:
 
 
 def read_encoder(content: dict[str, Any]) -> Encoder:
+    """Rebuild an encoder from what `asdict` made of it."""
     if "alphabet" in content:
         content = {**content, "alphabet": Alphabet(**content["alphabet"])}
     return ENCODERS[content.get("kind", Characters.kind)](**content)
 
 
 def is_model(folder: AnyPath) -> bool:
+    """Whether a folder holds a whole model."""
     return (folder / CONFIG).is_file() and (folder / WEIGHTS).is_file()
 
 
@@ -157,15 +170,18 @@ def _member(content: dict[str, Any], weights: bytes) -> StoredModel:
     return StoredModel(ModelConfig.from_json(content), weights, temperature=temperature)
 
 
-def _together(members: list[bytes]) -> bytes:
-    """In a blend's one file, each tensor's name starts with its member's number."""
+def _join_weights(members: list[bytes]) -> bytes:
+    """Join a blend's weights in one file, where each name starts with its member's number."""
     if len(members) == 1:
         return members[0]
-    loaded = enumerate(map(safetensors.numpy.load, members))
-    return safetensors.numpy.save({f"{i}/{k}": v for i, own in loaded for k, v in own.items()})
+    tensors = {}
+    for number, weights in enumerate(members):
+        for name, tensor in safetensors.numpy.load(weights).items():
+            tensors[f"{number}/{name}"] = tensor
+    return safetensors.numpy.save(tensors)
 
 
-def _apart(weights: bytes, members: int) -> list[bytes]:
+def _split_weights(weights: bytes, members: int) -> list[bytes]:
     if members == 1:
         return [weights]
     tensors = safetensors.numpy.load(weights)

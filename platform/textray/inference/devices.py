@@ -4,7 +4,7 @@ import ctypes
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar, get_args
 
 import numpy as np
@@ -22,6 +22,7 @@ NO_MEMORY = "The GPU has no memory left for even one text. Free it, or use --dev
 
 
 def choose(device: Device) -> torch.device:
+    """Return the torch device for the user's choice, or say why no GPU can be used."""
     require(device in get_args(Device), f"device must be auto, cpu or gpu, not {device!r}.")
     if device == "cpu":
         return torch.device("cpu")
@@ -32,13 +33,11 @@ def choose(device: Device) -> torch.device:
 
 
 def usable_gpus() -> tuple[int, str | None]:
-    """How many of this machine's GPUs, from the first, PyTorch can run on, and why not the next."""
+    """Count the GPUs, from the first, that PyTorch can run on, and say why not the next."""
     present = torch.cuda.device_count()
     if present and not torch.cuda.is_available():
-        return (
-            0,
-            f"No GPU can be used: the driver does not run PyTorch's CUDA {torch.version.cuda}.",
-        )
+        cuda = torch.version.cuda
+        return 0, f"No GPU can be used: the driver does not run PyTorch's CUDA {cuda}."
     for card in range(present):
         if torch.version.cuda and not _has_kernels_for(*torch.cuda.get_device_capability(card)):
             name = torch.cuda.get_device_name(card)
@@ -46,21 +45,13 @@ def usable_gpus() -> tuple[int, str | None]:
     return present, None
 
 
-def _has_kernels_for(major: int, minor: int) -> bool:
-    """Machine code runs on later cards of its generation, and PTX (`compute`) on any later card."""
-    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    return any(
-        (int(first), int(second)) <= (major, minor) and (kind == "compute" or int(first) == major)
-        for kind, first, second in built
-    )
-
-
 def rank_and_workers() -> tuple[int, int]:
+    """Return this training worker's rank and the number of workers. Alone, that is (0, 1)."""
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 
 def gather(mine: T) -> list[T]:
-    """Every training worker's value, by rank. All must call it."""
+    """Return every training worker's value, by rank. All must call it."""
     everyone = [mine] * rank_and_workers()[1]
     if len(everyone) > 1:
         dist.all_gather_object(everyone, mine)
@@ -71,20 +62,25 @@ def has_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bf16 itself."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    with suppress(AttributeError):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    with suppress(AttributeError, TypeError):  # an older torch has only this private function
+        return torch.cpu._is_avx512_bf16_supported()
+    return False  # which is slower on some CPUs, and right on all
 
 
 def all_have_bf16(device: torch.device) -> bool:
+    """Whether every training worker's device has bf16. All must call it."""
     return all(gather(has_bf16(device)))
 
 
 def half(device: torch.device) -> torch.dtype:
-    """The 16-bit type to score in."""
+    """Return the 16-bit type to score in."""
     return torch.bfloat16 if device.type == "cpu" or has_bf16(device) else torch.float16
 
 
 def mixed_precision(device: torch.device) -> torch.dtype | None:
-    """The 16-bit type to train in, if any.
+    """Return the 16-bit type to train in, if any.
 
     It must be the same on all workers: fp16 scales the loss, and so the gradients that they sum.
     """
@@ -109,7 +105,8 @@ def full_float32() -> Iterator[None]:
     switches += [getattr(mkldnn, name) for name in ("conv", "rnn", "matmul")]
     with ExitStack() as undo:
         for switch in switches:
-            if (before := switch.fp32_precision) not in ("ieee", "none"):
+            before = switch.fp32_precision
+            if before not in ("ieee", "none"):
                 undo.callback(setattr, switch, "fp32_precision", before)
                 switch.fp32_precision = "ieee"
         yield
@@ -117,7 +114,7 @@ def full_float32() -> Iterator[None]:
 
 @contextmanager
 def threads(most: int) -> Iterator[None]:
-    """For a while, in a process that is not textray's alone."""
+    """Limit torch's threads for a while, in a process that is not textray's alone."""
     before = torch.get_num_threads()
     torch.set_num_threads(min(before, most))
     try:
@@ -127,15 +124,16 @@ def threads(most: int) -> Iterator[None]:
 
 
 def expect_large_blocks() -> None:
-    """glibc reuses freed memory only in blocks up to the largest that it has seen freed.
+    """Make glibc reuse large blocks of memory, by freeing one.
 
-    Short of `dedicate_process`, this spares a batch most of its page faults.
+    It reuses freed memory only in blocks up to the largest that it has seen freed. Short of
+    `dedicate_process`, this spares a batch most of its page faults.
     """
     np.empty(LARGEST_REUSED, np.uint8)
 
 
 def dedicate_process(threads: int) -> None:
-    """For a process that does nothing but run a network.
+    """Set up a process that does nothing but run a network.
 
     glibc hands large freed blocks back to the kernel, so every batch would fault its activations
     in again, page by page. Here it keeps them.
@@ -146,3 +144,15 @@ def dedicate_process(threads: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_TRIM_THRESHOLD, 2**30)
         libc.mallopt(M_MMAP_THRESHOLD, 2**28)
+
+
+def _has_kernels_for(major: int, minor: int) -> bool:
+    """Whether this PyTorch can run on a card of this compute capability.
+
+    Machine code runs on later cards of its generation, and PTX (`compute`) on any later card.
+    """
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return any(
+        (int(first), int(second)) <= (major, minor) and (kind == "compute" or int(first) == major)
+        for kind, first, second in built
+    )

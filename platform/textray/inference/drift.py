@@ -1,4 +1,4 @@
-"""What texts look like to a model. Beside training's, that shows a wrong column or language."""
+"""How texts look to a model. Compared with training's, that shows a wrong column or language."""
 
 import math
 import string
@@ -20,6 +20,8 @@ ENOUGH_ROWS = 100  # to judge shares of labels, or mean confidence
 
 @dataclass(frozen=True)
 class Profile:
+    """A summary of some texts and of a model's answers to them."""
+
     rows: int
     labels: dict[str, float]  # the share of the predictions that each has
     confidence: float  # the mean
@@ -27,53 +29,73 @@ class Profile:
     unknown: float | None  # the share that the model does not know, if it has a baseline
 
     def departures(self, usual: Self) -> list[str]:
+        """List the ways in which it differs markedly from the usual profile."""
         moved = sum(abs(share - usual.labels[label]) for label, share in self.labels.items()) / 2
         by_chance = math.sqrt(len(self.labels) / min(self.rows, usual.rows))
-        signs = {
-            "more unknown characters": (self.unknown or 0) > (usual.unknown or 0) + 0.05,
-            "longer texts": self.cut > usual.cut + 0.2,
-            "lower confidence": self.rows >= ENOUGH_ROWS
-            and self.confidence < usual.confidence - 0.1,
-            "another mix of labels": self.rows >= ENOUGH_ROWS and moved > max(0.25, by_chance),
-        }
-        return [sign for sign, shows in signs.items() if shows]
+        signs = []
+        if (self.unknown or 0) > (usual.unknown or 0) + 0.05:
+            signs.append("more unknown characters")
+        if self.cut > usual.cut + 0.2:
+            signs.append("longer texts")
+        if self.rows >= ENOUGH_ROWS and self.confidence < usual.confidence - 0.1:
+            signs.append("lower confidence")
+        if self.rows >= ENOUGH_ROWS and moved > max(0.25, by_chance):
+            signs.append("another mix of labels")
+        return signs
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """What a model stores of its training data, for later texts to be compared with."""
+
     known: str  # characters
     profile: Profile  # of the validation rows
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
+        """Rebuild a baseline from what `asdict` made of it."""
         return cls(content["known"], Profile(**content["profile"]))
 
 
 def known_characters(encoder: Encoder, training: pa.LargeListArray) -> str:
-    """Those of its alphabet or, if it reads no characters by name, those of the training texts."""
-    if isinstance(encoder, Characters) and encoder.name in ("paper", "learned"):
+    """Return the characters that a model knows.
+
+    They are its alphabet's or, if its ids do not stand for the text's own characters, those of the
+    training texts.
+    """
+    if encoder.name in ("paper", "learned"):
+        assert isinstance(encoder, Characters)
         return encoder.alphabet.symbols
     return characters.learn(normalise.join(training)).symbols
 
 
 @dataclass(frozen=True)
 class DriftSums:
-    """A profile in the making. Those of any chunks add up."""
+    """The sums that a profile is computed from. Those of any chunks add up."""
 
     predictions: Counter[str] = field(default_factory=Counter)
     confidence: float = 0
     characters: np.ndarray = field(default_factory=lambda: np.zeros(3))  # all, cut, unknown
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*(ours + vars(other)[name] for name, ours in vars(self).items()))
+        return type(self)(
+            predictions=self.predictions + other.predictions,
+            confidence=self.confidence + other.confidence,
+            characters=self.characters + other.characters,
+        )
 
 
 class Profiler:
+    """Makes profiles for one model. `known` has the characters of its baseline, if it has one."""
+
     def __init__(self, encoder: Encoder, labels: Sequence[str], known: str | None) -> None:
-        self.length, self.uncut = encoder.length, replace(encoder, length=2**31 - 1)
-        self.labels, self.known = labels, known
+        self.length = encoder.length
+        self.uncut = replace(encoder, length=2**31 - 1)
+        self.labels = labels
+        self.known = known
 
     def sums(self, fields: pa.LargeListArray, probabilities: np.ndarray) -> DriftSums:
+        """Sum up a chunk of texts, and the model's probabilities for them."""
         if not len(fields):
             return DriftSums()
         counts = np.bincount(probabilities.argmax(axis=1), minlength=len(self.labels))
@@ -82,12 +104,19 @@ class Profiler:
         return DriftSums(predictions, float(confidence), self._characters(fields))
 
     def profile(self, sums: DriftSums) -> Profile:
-        rows, (_, cut, unknown) = sums.predictions.total(), sums.characters / sums.characters[0]
-        shares = {label: sums.predictions[label] / rows for label in self.labels}
-        unknown = None if self.known is None else float(unknown)
-        return Profile(rows, shares, sums.confidence / rows, float(cut), unknown)
+        """Compute the profile of the rows that were summed."""
+        rows = sums.predictions.total()
+        _, cut, unknown = sums.characters / sums.characters[0]
+        return Profile(
+            rows=rows,
+            labels={label: sums.predictions[label] / rows for label in self.labels},
+            confidence=sums.confidence / rows,
+            cut=float(cut),
+            unknown=None if self.known is None else float(unknown),
+        )
 
     def _characters(self, fields: pa.LargeListArray) -> np.ndarray:
+        """Count all characters, and estimate from a sample how many are cut and unknown."""
         total = normalise.lengths(fields).sum()
         sample = fields.take(np.arange(0, len(fields), math.ceil(total / SAMPLE_CHARACTERS)))
         codes = characters.codes(normalise.join(sample), "character")

@@ -13,7 +13,7 @@ from textray.errors import TextrayError, require
 from textray.inference import devices
 from textray.inference.config import Ranges
 from textray.inference.gpu import Speedup
-from textray.inference.onednn import Int8, Prepacked, RangeRecorder
+from textray.inference.onednn import Int8, Prepacked, RangeRecorder, has_int8, has_prepacked
 from textray.jobs import Precision
 from textray.models.base import Network
 from textray.models.packed.frames import HAS_ONEDNN, Kernels
@@ -26,7 +26,7 @@ ROW_OVERHEAD = 64  # what a row costs beyond its text, in ids
 
 
 class Engine:
-    """For the weights as they are now. `ranges` are what int8 needs."""
+    """Scores ids with one network, as its weights are now. `ranges` are what int8 needs."""
 
     def __init__(
         self,
@@ -36,7 +36,8 @@ class Engine:
         precision: Precision = "fp32",
         ranges: Ranges | None = None,
     ) -> None:
-        self.device, self.half = device, devices.half(device) if precision == "bf16" else None
+        self.device = device
+        self.half = devices.half(device) if precision == "bf16" else None
         kernels = _kernels(network, device, precision, ranges or {})
         self.fast = models.family(family).fast(network, kernels).to(device)
         self.batch = max(BATCH_IDS[device.type], network.least_batch)
@@ -44,10 +45,14 @@ class Engine:
         devices.expect_large_blocks()
 
     def probabilities(self, ids: Ragged) -> np.ndarray:
+        """Return [rows, classes] probabilities, with no temperature applied."""
         return softmax(self.logits(ids))
 
     def logits(self, ids: Ragged) -> np.ndarray:
-        """[rows, classes], for one row or more. The batch is halved if a GPU runs out of memory."""
+        """Return [rows, classes] logits, for one row or more.
+
+        The batch is halved if a GPU runs out of memory.
+        """
         self.fast.eval()
         while True:
             try:
@@ -83,34 +88,45 @@ class Engine:
         return logits
 
 
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Turn [rows, classes] logits into probabilities."""
+    return torch.from_numpy(logits).softmax(-1).numpy()
+
+
+def record_ranges(family: str, network: Network, ids: Ragged) -> Ranges:
+    """Score some rows, and return the ranges of activations that int8 needs."""
+    engine = Engine(family, network, torch.device("cpu"))
+    assert isinstance(engine.fast, PackedNetwork)
+    recorder = RangeRecorder(network)
+    engine.fast.kernels = recorder
+    engine.logits(ids)
+    return recorder.ranges
+
+
 def _joined(forward: Callable[[Ragged], Tensor], batches: Iterable[Ragged]) -> np.ndarray:
     logits = torch.cat([forward(batch) for batch in batches])
     return logits.to(torch.promote_types(logits.dtype, torch.float32)).cpu().numpy()
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    return torch.from_numpy(logits).softmax(-1).numpy()
-
-
-def record_ranges(family: str, network: Network, ids: Ragged) -> Ranges:
-    engine = Engine(family, network, torch.device("cpu"))
-    assert isinstance(engine.fast, PackedNetwork)
-    engine.fast.kernels = recorder = RangeRecorder(network)
-    engine.logits(ids)
-    return recorder.ranges
-
-
 def _kernels(
     network: Network, device: torch.device, precision: Precision, ranges: Ranges
 ) -> Kernels:
+    """Choose the fastest kernels that work here and give this precision."""
     onednn = HAS_ONEDNN and device.type == "cpu"
     if precision == "int8":
         require(onednn, "int8 runs only on x86 CPUs. Pass --device cpu, or --precision bf16.")
+        require(
+            has_int8(),
+            f"int8 needs oneDNN operators that do not work in PyTorch {torch.__version__}. "
+            "Leave --precision out, or install the PyTorch in textray's constraints.txt.",
+        )
         return Int8(network, ranges)
     if not onednn or any(weight.dtype == torch.float64 for weight in network.parameters()):
         return Kernels()
     if precision == "bf16":
-        return Prepacked(torch.bfloat16) if devices.has_bf16(device) else Kernels()
-    return (
-        Kernels() if network.rounding_sensitive else Prepacked(torch.float32)
-    )  # which folds batch norm in
+        dtype = torch.bfloat16
+        suits = devices.has_bf16(device)
+    else:
+        dtype = torch.float32
+        suits = not network.rounding_sensitive  # fusing batch norm in changes the rounding
+    return Prepacked(dtype) if suits and has_prepacked(dtype) else Kernels()

@@ -1,18 +1,12 @@
-"""CUDA graphs: record a function's kernels once, and launch them all with one call from then on.
+"""Running a network on a GPU: CUDA graphs, and choosing the fastest way that is right.
 
 A small network's step is hundreds of kernels, each of which takes the host longer to launch than
-the card to run. A graph reads and writes fixed addresses, and every Python number is frozen into
-it. So all that changes from one call to the next must be in its input tensors.
-
-Choosing how to run a network on a GPU, by trying each way on the card itself.
+the card to run. A graph records them once, and launches them all with one call. It reads and writes
+fixed addresses, and every Python number is frozen into it. So all that changes from one call to the
+next must be in its input tensors.
 
 Users have cards, drivers and compilers that textray has never met. So a faster way is taken only
 once it has been built there, has agreed with the plain network, and has been timed.
-
-Scoring a packed network on a GPU, by faster ways as a job proves long enough to pay for them.
-
-A scorer is not told how many rows are to come. So it tries a way once it has worked for about as
-long as that way takes to set up: a short job pays nothing, and a long one soon earns it back.
 """
 
 import gc
@@ -38,12 +32,31 @@ T = TypeVar("T")
 COMPILE_SECONDS = 60  # a guess at what compiling costs, which decides only whether it is tried
 MOST_COMPILED = 256  # a process that runs many trials compiles one function for many networks
 
+W = TypeVar("W")
+
+# The ways, each of which adds to the one before.
+PLAIN, PACKED, CAPTURED, COMPILED = "plain", "packed", "captured", "compiled"
+TIMINGS = 3
+TIE = 1.1  # a way that takes up to so many times as long is passed over without a word
+
+Forward = Callable[[Ragged], Tensor]
+
+# The seconds of work after which each way is tried. Scoring has no backward pass to compile.
+DUE = {PACKED: 2.0, CAPTURED: 2.0, COMPILED: COMPILE_SECONDS / 2}
+SPARE_ROWS = 1.1  # a strip has room for so many times the rows that usually fill it
+TOLERANCE, AGREEING = 1e-4, 0.99  # in probability, for this share of the rows
+ROUGHNESS = 2  # in 16 bits, a way may stray this many times as far as the plain network does
+
 
 class Recorder:
-    """Its graphs share their working memory, so each one's result lasts until the next replay."""
+    """Records CUDA graphs.
+
+    They share their working memory, so each one's result lasts until the next replay.
+    """
 
     def __init__(self, device: torch.device) -> None:
-        self.stream, self.memory = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self.stream = torch.cuda.Stream(device)
+        self.memory = torch.cuda.graph_pool_handle()
 
     def record(self, work: Callable[[], T]) -> Callable[[], T]:
         """Return a function that replays `work`. It first runs twice, with all its effects."""
@@ -66,34 +79,6 @@ class Recorder:
             return result
 
         return replay
-
-
-@contextmanager
-def _no_garbage_collected() -> Iterator[None]:
-    """Collect now and not meanwhile, because freeing an earlier graph breaks a recording."""
-    was_enabled = gc.isenabled()
-    gc.collect()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@contextmanager
-def _waiting_forbidden() -> Iterator[None]:
-    """Raise if the host waits for the card.
-
-    A wait during a recording fails too, but may leave torch's allocator and generator unusable.
-    """
-    before = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(action="ignore"):  # torch calls this mode a prototype
-        torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode(before)
 
 
 class Graph:
@@ -122,15 +107,8 @@ def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def smallest_that_holds(graphs: Mapping[Size, Graph], needed: Size) -> Size | None:
+    """Return the smallest size that has a graph and holds a batch, or None if none does."""
     return min((size for size in graphs if size.holds(needed)), default=None)
-
-
-W = TypeVar("W")
-
-# The ways, each of which adds to the one before.
-PLAIN, PACKED, CAPTURED, COMPILED = "plain", "packed", "captured", "compiled"
-TIMINGS = 3
-TIE = 1.1  # a way that takes up to so many times as long is passed over without a word
 
 
 class Selection(Generic[W]):
@@ -144,21 +122,31 @@ class Selection(Generic[W]):
         seconds: Callable[[W], float],
         gather: Callable[[Any], list[Any]] = lambda mine: [mine],
     ) -> None:
-        self.noun, self._agrees, self._seconds, self._gather = noun, agrees, seconds, gather
-        self.name, self.way, self.seconds = PLAIN, plain, max(gather(seconds(plain)))
+        self.noun = noun  # what `note` calls a way: "step" or "network"
+        self._agrees = agrees
+        self._seconds = seconds
+        self._gather = gather
+        self.name = PLAIN
+        self.way = plain
+        self.seconds = max(gather(seconds(plain)))
         self._setbacks: list[str] = []  # of the ways that should have beaten this one
 
     def consider(self, name: str, build: Callable[[], W]) -> None:
+        """Build a way, check it and time it, and take it if it is the fastest so far."""
         way, seconds, problem = self._examine(name, build)
         verdicts = self._gather((seconds, problem))
         seconds = max(seconds for seconds, _ in verdicts)
-        if problems := [problem for _, problem in verdicts if problem]:
+        problems = [problem for _, problem in verdicts if problem]
+        if problems:
             self._setbacks.append(f"the {name} {self.noun} {problems[0]}")
         elif seconds > TIE * self.seconds:
             self._setbacks.append(f"the {name} {self.noun} is slower")
         elif seconds < self.seconds:
             assert way is not None
-            self.name, self.way, self.seconds, self._setbacks = name, way, seconds, []
+            self.name = name
+            self.way = way
+            self.seconds = seconds
+            self._setbacks = []
 
     @property
     def note(self) -> str | None:
@@ -168,7 +156,10 @@ class Selection(Generic[W]):
         return f"On this GPU {', and '.join(self._setbacks)}. Taking the {self.name} {self.noun}."
 
     def _examine(self, name: str, build: Callable[[], W]) -> tuple[W | None, float, str | None]:
-        """None of this may wait for another worker, since that one may have failed here."""
+        """Return a new way, its seconds, and what is wrong with it.
+
+        None of this may wait for another worker, since that one may have failed here.
+        """
         try:
             way = build()
             if not self._agrees(way):
@@ -180,7 +171,7 @@ class Selection(Generic[W]):
 
 
 def least_seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The best of a few timings, each until the device is done."""
+    """Time `work` a few times, each until the device is done, and return the best."""
     timings = []
     for _ in range(1 + TIMINGS):
         began = time.perf_counter()
@@ -191,33 +182,39 @@ def least_seconds(work: Callable[[], object], device: torch.device) -> float:
     return min(timings[1:])  # the first also waited for earlier work
 
 
-Forward = Callable[[Ragged], Tensor]
-
-# The seconds of work after which each way is tried. Scoring has no backward pass to compile.
-DUE = {PACKED: 2.0, CAPTURED: 2.0, COMPILED: COMPILE_SECONDS / 2}
-SPARE_ROWS = 1.1  # a strip has room for so many times the rows that usually fill it
-TOLERANCE, AGREEING = 1e-4, 0.99  # in probability, for this share of the rows
-ROUGHNESS = 2  # in 16 bits, a way may stray this many times as far as the plain network does
-
-
 class Speedup:
+    """Scores a packed network on a GPU, by faster ways as a job proves long enough for them.
+
+    A scorer is not told how many rows are to come. So it tries a way once it has worked for about
+    as long as that way takes to set up: a short job pays nothing, and a long one soon earns it
+    back. `room` is the positions in a strip.
+    """
+
     def __init__(self, packed: PackedNetwork[Any], half: torch.dtype | None, room: int) -> None:
-        """`room` is the positions in a strip."""
-        self.packed, self.half, self.device = packed, half, packed.plain.table.device
+        self.packed = packed
+        self.half = half
+        self.device = packed.plain.table.device
         self.size = Size(rows=room, cells=-(-room // packed.layout.cell))
-        self.seconds, self.due = 0.0, dict(DUE)
+        self.seconds = 0.0  # spent scoring so far
+        self.due = dict(DUE)
         self.forward: Forward = partial(self._in_precision, packed)
         self.selection: Selection[Forward] | None = None
 
     @property
     def note(self) -> str | None:
+        """One line for the user, if a way that should have been better was not taken."""
         return self.selection.note if self.selection else None
 
     def bounds(self, ids: Ragged) -> list[int]:
-        """Where each batch starts and the last ends. A batch is as many rows as a strip holds."""
-        layout, bounds = self.packed.layout, [0]
+        """Return where each batch starts and the last ends.
+
+        A batch is the rows that fit a strip.
+        """
+        layout = self.packed.layout
         cells = offsets_of(layout.spans(ids.lengths))
-        while (start := bounds[-1]) < len(ids):
+        bounds = [0]
+        while bounds[-1] < len(ids):
+            start = bounds[-1]
             room = cells[start] + self.size.cells - layout.spare_cells
             fitting = int(cells.searchsorted(room, "right")) - 1
             bounds.append(max(min(fitting, start + self.size.rows), start + 1))
@@ -240,13 +237,17 @@ class Speedup:
         self.forward = self.selection.way
 
     def fit_rows_to(self, ids: Ragged) -> None:
-        """A graph's rows are fixed too, so settle how many a strip has room for."""
+        """Settle how many rows like these a strip has room for, since a graph fixes that too."""
         usual = self.size.cells / self.packed.layout.spans(ids.lengths).mean()
         self.size = self.size._replace(rows=rounded_up(int(SPARE_ROWS * usual) + 1, sizes=16))
 
     def captured(self, ids: Ragged, compiling: bool) -> Forward:
-        """A graph for a full strip, and an uncompiled one for the short last batch of a call."""
-        layout, recorder = self.packed.layout, Recorder(self.device)
+        """Record the network as graphs, and return the function that replays them.
+
+        One is for a full strip, and an uncompiled one is for the short last batch of a call.
+        """
+        layout = self.packed.layout
+        recorder = Recorder(self.device)
 
         def logits(*strip: Tensor) -> Tensor:
             with devices.autocast(self.device, self.half):
@@ -260,7 +261,8 @@ class Speedup:
         }
 
         def forward(ids: Ragged) -> Tensor:
-            if (size := smallest_that_holds(recorded, layout.needed(ids))) is None:
+            size = smallest_that_holds(recorded, layout.needed(ids))
+            if size is None:
                 return self._in_precision(self.packed, ids)
             return recorded[size](pinned(layout.pack(ids, size), self.device))[: len(ids)]
 
@@ -272,7 +274,7 @@ class Speedup:
         return Size(-(-self.size.rows // 8), cells)
 
     def _plain(self, ids: Ragged) -> Tensor:
-        """By the padded network, in batches of no more positions than a strip has."""
+        """Score by the padded network, in batches of no more positions than a strip has."""
         layout = self.packed.layout
         rows = max(self.size.cells * layout.cell // layout.length, 1)
         batches = (ids.slice(start, start + rows) for start in range(0, len(ids), rows))
@@ -303,3 +305,31 @@ class Speedup:
             agrees=lambda forward: error(forward) <= allowed,
             seconds=lambda forward: least_seconds(partial(forward, full), self.device),
         )
+
+
+@contextmanager
+def _no_garbage_collected() -> Iterator[None]:
+    """Collect now and not meanwhile, because freeing an earlier graph breaks a recording."""
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def _waiting_forbidden() -> Iterator[None]:
+    """Raise if the host waits for the card.
+
+    A wait during a recording fails too, but may leave torch's allocator and generator unusable.
+    """
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # torch calls this mode a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

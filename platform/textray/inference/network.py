@@ -1,4 +1,4 @@
-"""Between a stored model and a torch module."""
+"""Building a torch network from a stored model, and storing one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,21 +13,25 @@ from textray.models.base import Network
 
 
 def build(config: ModelConfig) -> Network:
+    """Build the plain network that a config describes, untrained."""
     family = models.family(config.family)
     return family.plain(family.settings_type(**config.shape), config.encoder, len(config.labels))
 
 
 def count_parameters(config: ModelConfig) -> int:
+    """Count a network's weights, without taking memory for them."""
     with torch.device("meta"):
         return sum(weight.numel() for weight in build(config).parameters())
 
 
 def store(config: ModelConfig, network: nn.Module) -> StoredModel:
+    """Return a network's present weights and its config, as a model."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     return StoredModel(config, safetensors.torch.save(tensors))
 
 
 def restore(model: StoredModel) -> Network:
+    """Build a model's network with its trained weights, ready to score."""
     with torch.device("meta"):  # no time spent on random weights, and the caller's seed untouched
         network = build(model.config)
     network.load_state_dict(safetensors.torch.load(model.weights), assign=True)
@@ -36,13 +40,15 @@ def restore(model: StoredModel) -> Network:
 
 def inherit(network: nn.Module, labels: Sequence[str], base: StoredModel) -> None:
     """Take over a trained model's weights. A class that it lacks keeps its initial ones."""
-    with torch.device("meta"):  # where one more class changes a shape, the classes lie
+    # A tensor's axis of classes is the one that grows when the model gets one more class.
+    with torch.device("meta"):
         probe = build(replace(base.config, labels=[*base.config.labels, ""])).state_dict()
     known = [i for i, label in enumerate(labels) if label in base.config.labels]
     theirs = [base.config.labels.index(labels[i]) for i in known]
     trained = safetensors.torch.load(base.weights)
     for name, ours in network.state_dict().items():
-        if axes := [i for i, n in enumerate(probe[name].shape) if n != trained[name].shape[i]]:
+        axes = [i for i, n in enumerate(probe[name].shape) if n != trained[name].shape[i]]
+        if axes:
             ours.movedim(axes, [0])[known] = trained[name].movedim(axes, [0])[theirs]
         else:
             ours.copy_(trained[name])

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from textray.corpus import amazon
 from textray.corpus.columns import SourceColumns
-from textray.errors import require, require_extra
+from textray.errors import TextrayError, require_extra
 from textray.inference import network
 from textray.inference.config import CONFIG, StoredModel
-from textray.models.base import CharacterNetwork
+from textray.models.base import Network
 from textray.storage.paths import document
 from textray.text.characters import Characters
 
@@ -21,35 +21,37 @@ GRAPH, SCRIPT = "model.onnx", "predict.py"
 
 
 def files(model: StoredModel) -> dict[str, bytes]:
-    """The config is the last."""
+    """Return the exported files by name. The config comes last, as it marks a folder as whole."""
     encoder = model.config.encoder
-    require(
-        isinstance(encoder, Characters) and not (model.partners or encoder.pinyin),
-        f"ONNX is for one vdcnn, charcnn or crnn without pinyin, and this is {model.family}"
-        f"{' with pinyin' * (encoder.name == 'pinyin')}. Use --format folder.",
-    )
+    # The script runs one network, and has none of the libraries that some encoders need.
+    plain = None if model.partners or encoder.libraries else network.restore(model)
+    if plain is None or not plain.exports_to_onnx:
+        described = f"{model.family} with pinyin" if encoder.name == "pinyin" else model.family
+        raise TextrayError(
+            f"ONNX is for one vdcnn, charcnn or crnn without pinyin, and this is {described}. "
+            "Use --format folder."
+        )
     assert isinstance(encoder, Characters)
     require_extra("onnx", "--format onnx", "onnx", "onnxscript")
-    config = {"labels": model.config.labels, **_encoding(encoder, model.config.origin)}
+    config = {"labels": model.config.labels, **_script_config(encoder, model.config.origin)}
     return {
-        GRAPH: _graph(model),
+        GRAPH: _graph(model, plain),
         SCRIPT: resources.files(__package__).joinpath("standalone.py").read_bytes(),
         CONFIG: document(FORMAT_VERSION, config, indent=1).encode(),
     }
 
 
 class _Probabilities(nn.Module):
-    def __init__(self, plain: CharacterNetwork, temperature: float) -> None:
+    def __init__(self, plain: Network, temperature: float) -> None:
         super().__init__()
-        self.plain, self.temperature = plain, temperature
+        self.plain = plain
+        self.temperature = temperature
 
     def forward(self, ids: Tensor) -> Tensor:
         return (self.plain.on_padded(ids) / self.temperature).softmax(dim=1)
 
 
-def _graph(model: StoredModel) -> bytes:
-    plain = network.restore(model)
-    assert isinstance(plain, CharacterNetwork)
+def _graph(model: StoredModel, plain: Network) -> bytes:
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             _Probabilities(plain, model.temperature).eval(),
@@ -61,16 +63,17 @@ def _graph(model: StoredModel) -> bytes:
         )
     assert program
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths
+        node.metadata_props.clear()  # stack traces, with the exporting machine's paths
     return program.model_proto.SerializeToString()
 
 
-def _encoding(encoder: Characters, origin: SourceColumns) -> dict[str, Any]:
+def _script_config(encoder: Characters, columns: SourceColumns) -> dict[str, Any]:
+    """Return what `standalone.py` needs to turn a text into ids."""
     titles = [
-        i for i, name in enumerate(origin.text_columns) if origin.amazon and amazon.is_title(name)
+        i for i, name in enumerate(columns.text_columns) if columns.amazon and amazon.is_title(name)
     ]
     return {
-        "text_columns": origin.text_columns,
+        "text_columns": columns.text_columns,
         "blanked": dict.fromkeys(titles, amazon.STAR_TITLES.to_pylist()),
         "length": encoder.length,
         "backward": encoder.backward,

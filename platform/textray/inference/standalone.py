@@ -21,6 +21,8 @@ Text = str | Sequence[str]  # or a value for each of the config's `text_columns`
 
 
 class Model:
+    """The exported model in a folder."""
+
     def __init__(self, folder: Path = Path(__file__).parent) -> None:
         self.config = json.loads((folder / "config.json").read_text("utf-8"))
         self.labels: list[str] = self.config["labels"]
@@ -28,6 +30,7 @@ class Model:
         self.session = onnxruntime.InferenceSession(str(folder / "model.onnx"))
 
     def probabilities(self, texts: Sequence[Text]) -> np.ndarray:
+        """Return a row for each text, with a column for each label."""
         answers = np.full((len(texts), len(self.labels)), np.nan, np.float32)
         joined = [*map(self.joined, texts)]
         usable = [row for row, text in enumerate(joined) if text]
@@ -38,22 +41,27 @@ class Model:
         return answers
 
     def joined(self, text: Text) -> str:
+        """Normalise a text's fields and join them, as textray did in training."""
         fields = [text] if isinstance(text, str) else self._without_titles(text)
         fields = [unicodedata.normalize("NFKC", field).strip() for field in fields]
-        return (
-            " ".join(filter(None, fields[:: self.step])).replace("\r\n", "\n").replace("\r", "\n")
-        )
+        joined = " ".join(filter(None, fields[:: self.step]))
+        return joined.replace("\r\n", "\n").replace("\r", "\n")
 
     def ids(self, joined: str) -> np.ndarray:
-        config, step = self.config, self.step
+        """Encode a joined text, cut or padded to the model's length."""
+        config = self.config
         symbols = "".join(character.lower()[0] for character in joined)
         if config["unit"] == "byte":
             symbols = symbols.encode().decode("latin-1")
-        ids = [config["ids"].get(s, config["other"]) for s in symbols[::step][: config["length"]]]
+        kept = symbols[:: self.step][: config["length"]]
+        ids = [config["ids"].get(symbol, config["other"]) for symbol in kept]
         return np.array(ids + [0] * (config["length"] - len(ids)), np.int64)
 
     def _without_titles(self, fields: Sequence[str]) -> list[str]:
-        """Amazon makes titles such as "Five Stars" from the rating. The model never saw them."""
+        """Drop titles such as "Five Stars", which Amazon makes from the rating.
+
+        The model never saw them.
+        """
         blanked = self.config["blanked"]
         return [
             each for i, each in enumerate(fields) if each.strip() not in blanked.get(str(i), ())

@@ -13,9 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from textray.models import bags, base
-from textray.models.bags import Bags, Hashing
-from textray.models.base import TrainingDefaults, within
-from textray.models.layers import check_size
+from textray.models.bags import Bags, HashingSettings
+from textray.models.base import TrainingDefaults, check_table_size, within
 from textray.text.encoder import Encoder
 from textray.text.ragged import Examples, Ragged
 from textray.text.token_bytes import Hashed
@@ -24,7 +23,9 @@ SPACE: dict[str, list[Any]] = {"ngrams": [1, 2, 3], "smoothing": [0.1, 0.3, 1.0]
 
 
 @dataclass(frozen=True)
-class Settings(Hashing):
+class Settings(HashingSettings):
+    """How long the word n-grams may be, and how their counts are smoothed."""
+
     ngrams: int = within(1, 8, 2)
     smoothing: float = within(0.001, 100, 0.3)  # uses added to the count of a class of mean size
 
@@ -34,27 +35,32 @@ class Settings(Hashing):
 
 
 class Bayes(base.Network):
+    """A counted table of each n-gram's evidence for each class, under a learned scale and bias."""
+
     least_batch = 2**20
 
     def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__()
         assert settings.buckets
-        check_size(settings.buckets, classes)
+        check_table_size(settings.buckets, classes)
         self.settings = settings
         self.evidence = base.frozen(torch.zeros(settings.buckets, classes))
         self.trust = nn.Parameter(torch.ones(1))
         self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, ids: Ragged) -> Tensor:
-        """Evidence is divided by the root of its amount, as n-grams are far from independent."""
-        having = self._features(ids)
-        return self.trust * having.times(self.evidence) / having.norms() + self.bias
+        """Return the logits.
+
+        Evidence is divided by the root of the number of n-grams, as they are far from independent.
+        """
+        present = self._features(ids)
+        return self.trust * present.times(self.evidence) / present.norms() + self.bias
 
     def observe(self, corpus: Iterable[Examples]) -> None:
         uses = self.evidence.data.zero_()  # [buckets, classes]
         for batch in corpus:
             classes = F.one_hot(torch.tensor(batch.labels).long(), len(self.bias)).to(uses)
-            uses.index_add_(0, *self._features(batch.ids).having(classes))
+            uses.index_add_(0, *self._features(batch.ids).sums_by_feature(classes))
         sizes = uses.sum(dim=0).clamp(min=1)
         uses.div_(sizes / sizes.mean()).add_(self.settings.smoothing).log_()
         uses.sub_(uses.mean(dim=1, keepdim=True))
@@ -62,4 +68,4 @@ class Bayes(base.Network):
     def _features(self, ids: Ragged) -> Bags:
         ngrams = Hashed(ids).word_ngrams(range(1, self.settings.ngrams + 1), len(self.evidence))
         counts = Bags.counting(ngrams, self.evidence)
-        return counts.valued(counts.values.sign())
+        return counts.with_values(counts.values.sign())

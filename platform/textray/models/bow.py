@@ -17,6 +17,8 @@ SPACE: dict[str, list[Any]] = {"features": ["onehot", "counts"], "head": ["logis
 
 @dataclass(frozen=True)
 class Settings(base.ModelSettings):
+    """Which words count, how they are counted, and the head."""
+
     features: Literal["onehot", "counts"] = "onehot"
     head: bags.Head = "logistic"
     vocabulary: int = within(1, 2_000_000, 50_000)
@@ -32,10 +34,12 @@ class Settings(base.ModelSettings):
 
 
 class BagOfWords(bags.Linear):
+    """A linear classifier on which words a text has, or on how often it has them."""
+
     def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__(encoder.size, classes, settings.head)
         self.onehot = settings.features == "onehot"
 
     def forward(self, ids: Ragged) -> Tensor:
         counts = Bags.counting(ids.without(UNKNOWN), self.weights.weight)
-        return self.decide(counts.valued(counts.values.sign()) if self.onehot else counts)
+        return self.logits_of(counts.with_values(counts.values.sign()) if self.onehot else counts)

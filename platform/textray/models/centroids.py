@@ -17,11 +17,13 @@ from textray.text.vocabulary import Vocabulary
 
 SPACE: dict[str, list[Any]] = {"features": ["histogram", "mean"], "head": ["logistic", "knn"]}
 
-MEMORY_FLOATS = 2**25
+MEMORY_FLOATS = 2**25  # the most that `knn` stores by default
 
 
 @dataclass(frozen=True)
 class Settings(WordSettings):
+    """How a text becomes a point, and the head that classifies it."""
+
     features: Literal["histogram", "mean"] = "histogram"
     clusters: int = within(2, 20_000, 5000)
     head: Literal[bags.Head, "knn"] = "logistic"
@@ -37,36 +39,36 @@ class Settings(WordSettings):
         return self._vocabulary_spec(pretrained=True)
 
     def suited_to(self, rows: int, classes: int) -> Self:
-        most = MEMORY_FLOATS // max(self.clusters * (self.features == "histogram"), classes, 1024)
-        return replace(self, memory=self.memory or min(rows, most)) if self.head == "knn" else self
+        if self.head != "knn":
+            return self
+        clusters = self.clusters if self.features == "histogram" else 0
+        most = MEMORY_FLOATS // max(clusters, classes, 1024)
+        return replace(self, memory=self.memory or min(rows, most))
 
 
 class Centroids(base.Network):
+    """A linear or nearest-neighbour head on fixed features that come from word vectors."""
+
     def __init__(self, settings: Settings, encoder: Vocabulary, classes: int) -> None:
         super().__init__()
-        self.settings, self.hinge_loss = settings, settings.head == "svm"
+        self.settings = settings
+        self.hinge_loss = settings.head == "svm"
         if settings.features == "mean":
-            self.words = base.frozen(torch.zeros(encoder.size, features := encoder.dimensions))
+            features = encoder.dimensions
+            self.words = base.frozen(torch.zeros(encoder.size, features))
         else:  # each word's cluster, or the one after the last if it has no vector
-            self.words = base.frozen(torch.full((encoder.size,), features := settings.clusters))
+            features = settings.clusters
+            self.words = base.frozen(torch.full((encoder.size,), features))
         if settings.head == "knn":
             assert settings.memory
             self.head: nn.Module = Neighbours(
-                settings.memory, features, classes, settings.neighbours
+                settings.memory, features, classes, k=settings.neighbours
             )
         else:
             self.head = nn.Linear(features, classes)
 
     def forward(self, ids: Ragged) -> Tensor:
         return self.head(self._points(ids))
-
-    def _points(self, ids: Ragged) -> Tensor:  # [rows, features], of length 1
-        words = Bags.listing(ids, self.get_parameter("head.bias"))
-        if self.settings.features == "mean":
-            return F.normalize(words.times(self.words))
-        counts = words.values.new_zeros(len(ids), self.settings.clusters + 1)
-        counts.index_put_((words.rows, self.words[words.features]), words.values, accumulate=True)
-        return F.normalize(counts[:, :-1].log1p())
 
     def adopt(self, pretrained: dict[str, Tensor]) -> None:
         vectors = pretrained["vectors"]
@@ -89,3 +91,11 @@ class Centroids(base.Network):
     def observe(self, corpus: Iterable[Examples]) -> None:
         if isinstance(self.head, Neighbours):
             self.head.remember((self._points(batch.ids), batch.labels) for batch in corpus)
+
+    def _points(self, ids: Ragged) -> Tensor:  # [rows, features], of length 1
+        words = Bags.listing(ids, self.get_parameter("head.bias"))
+        if self.settings.features == "mean":
+            return F.normalize(words.times(self.words))
+        counts = words.values.new_zeros(len(ids), self.settings.clusters + 1)
+        counts.index_put_((words.rows, self.words[words.features]), words.values, accumulate=True)
+        return F.normalize(counts[:, :-1].log1p())

@@ -13,7 +13,7 @@ from textray.text.characters import CREPE, Characters
 from textray.text.encoder import Encoder
 
 ENCODER = Characters(alphabet=CREPE, length=1014, backward=True)
-LENGTHS = range(123, 1014 + 1, 27)  # those of which pooling drops nothing
+LENGTHS = range(123, 1014 + 1, 27)  # the lengths at which pooling drops no position
 SPACE: dict[str, list[Any]] = {"size": ["small", "large"], "dropout": [0.1, 0.3, 0.5]}
 
 KERNELS = (7, 7, 3, 3, 3, 3)
@@ -23,6 +23,8 @@ SIZES = {"small": (256, 1024, 0.05), "large": (1024, 2048, 0.02)}  # maps, hidde
 
 @dataclass(frozen=True)
 class Settings(base.ModelSettings):
+    """The paper's two sizes, and a `width` that scales every layer."""
+
     size: Literal["small", "large"] = "small"
     width: float = within(0.01, 8, 1.0)
     dropout: float = 0.5
@@ -37,11 +39,15 @@ class Settings(base.ModelSettings):
 
 
 class CharCNN(base.CharacterNetwork):
+    """Six convolutions over one-hot characters, then three dense layers."""
+
     def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__()
         maps, hidden, self.paper_std = SIZES[settings.size]
-        maps, hidden = round(maps * settings.width), round(hidden * settings.width)
-        self.symbols, self.length = encoder.size, encoder.length
+        maps = round(maps * settings.width)
+        hidden = round(hidden * settings.width)
+        self.symbols = encoder.size
+        self.length = encoder.length
 
         inputs = (self.symbols - 1, *[maps] * 5)
         self.convs = nn.ModuleList(
@@ -73,7 +79,7 @@ class CharCNN(base.CharacterNetwork):
         return self.get_parameter("convs.0.weight")
 
     def initialise(self, paper: bool) -> None:
-        """The paper's Gaussian, or He's rule, which keeps the signal alive at any width."""
+        """Draw the weights from the paper's Gaussian, or by He's rule, which suits any width."""
         layers = [m for m in self.modules() if isinstance(m, nn.Conv1d | nn.Linear)]
         for layer in layers:
             assert layer.bias is not None
@@ -84,5 +90,5 @@ class CharCNN(base.CharacterNetwork):
                 nn.init.kaiming_normal_(layer.weight)
                 nn.init.zeros_(layer.bias)
         if not paper:
-            nn.init.normal_(self.table, std=0.2)  # a window lights 7 inputs, not all
+            nn.init.normal_(self.table, std=0.2)  # only 7 of a window's inputs are not 0
             nn.init.normal_(layers[-1].weight, std=0.01)

@@ -22,6 +22,8 @@ KERNELS = {2: (5, 3), 3: (5, 5, 3), 4: (5, 5, 3, 3), 5: (5, 5, 3, 3, 3)}
 
 @dataclass(frozen=True)
 class Settings(base.ModelSettings):
+    """The number of convolutions, and a `width` that scales every layer."""
+
     layers: int = within(2, 5, 2)
     width: float = within(0.01, 8, 1.0)
     dropout: float = within(0, 0.99, 0.5)
@@ -32,16 +34,19 @@ class Settings(base.ModelSettings):
 
 
 class CRNN(base.CharacterNetwork):
+    """Pooled convolutions, then an LSTM whose last state in each direction feeds the head."""
+
     def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__()
-        maps, units = round(MAPS * settings.width), round(UNITS * settings.width)
+        maps = round(MAPS * settings.width)
+        units = round(UNITS * settings.width)
         self.embedding = nn.Embedding(encoder.size, EMBEDDING)
         self.convs = nn.ModuleList(
             nn.Conv1d(maps if layer else EMBEDDING, maps, kernel, padding=kernel // 2)
             for layer, kernel in enumerate(KERNELS[settings.layers])
         )
         self.dropout = nn.Dropout(settings.dropout)
-        self.lstm = layers.BothWays(nn.LSTM, maps, units)
+        self.lstm = layers.Bidirectional(nn.LSTM, maps, units)
         self.head = nn.Sequential(nn.Dropout(settings.dropout), nn.Linear(2 * units, classes))
 
     def forward(self, ids: Ragged) -> Tensor:
@@ -50,9 +55,13 @@ class CRNN(base.CharacterNetwork):
     def on_padded(self, ids: Tensor) -> Tensor:
         return self.head(self._read(ids, (ids != PADDING).sum(dim=1)))
 
+    @property
+    def table(self) -> Tensor:
+        return self.embedding.weight
+
     def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
         def masked(x: Tensor) -> Tensor:
-            return x * layers.filled(lengths, x.shape[2])[:, None]
+            return x * layers.length_mask(lengths, x.shape[2])[:, None]
 
         x = masked(self.embedding(ids).transpose(1, 2))  # [rows, 8, time]
         for conv in self.convs:
@@ -61,7 +70,3 @@ class CRNN(base.CharacterNetwork):
         ahead, back = self.lstm(self.dropout(x.transpose(1, 2)), lengths)
         ends = layers.last(ahead, lengths), layers.last(back, lengths.clamp(max=1))
         return torch.cat(ends, dim=1)
-
-    @property
-    def table(self) -> Tensor:
-        return self.embedding.weight

@@ -21,6 +21,8 @@ LAYERS = {1: [(8, 5)], 2: [(7, 6), (5, 14)], 3: [(7, 6), (5, 14), (3, 18)]}
 
 @dataclass(frozen=True)
 class Settings(WordSettings):
+    """The DCNN's settings. `k` is how many values the last layer keeps."""
+
     dimensions: int = within(2, 1024, 48)
     layers: int = within(1, 3, 2)
     k: int = within(1, 64, 4)
@@ -37,40 +39,55 @@ class Settings(WordSettings):
 
 
 def dynamic_k(top: int, layer: int, layers: int, words: Tensor) -> Tensor:
-    """max(top, ceil((L - l) / L * s)), with layers counted from 1."""
+    """Return how many values a layer keeps of each text.
+
+    This is the paper's max(top, ceil((L - l) / L * s)), with layers counted from 1.
+    """
     return (-((layer - layers) * words // layers)).clamp(min=top)
 
 
 class Layer(nn.Module):
-    """A row is one dimension of the word vectors. Only folding mixes rows."""
+    """A wide convolution, the paper's folding, and k-max pooling.
+
+    A row is one dimension of the word vectors. Only folding, which adds them in pairs, mixes rows.
+    """
 
     def __init__(self, rows: int, inputs: int, maps: int, kernel: int) -> None:
         super().__init__()
-        self.kernel, self.folded = kernel, (rows + 1) // 2
+        self.kernel = kernel
+        self.folded = (rows + 1) // 2  # the rows of its output
         self.conv = nn.Conv1d(
             rows * inputs, rows * maps, kernel, padding=kernel - 1, groups=rows, bias=False
         )
         self.bias = nn.Parameter(torch.zeros(self.folded * maps))
 
     def forward(self, x: Tensor, lengths: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
-        rows, lengths = self.conv.groups, lengths + self.kernel - 1
+        """Return the layer's output, and each text's length in it."""
+        rows = self.conv.groups
+        lengths = lengths + self.kernel - 1
         x = self.conv(x).unflatten(1, (rows, -1))  # [batch, rows, maps, time + kernel - 1]
         x = F.pad(x, (0, 0, 0, 0, 0, rows % 2)).unflatten(1, (self.folded, 2)).sum(dim=2)
         x = torch.tanh(kmax_within(x.flatten(1, 2), lengths, k) + self.bias[:, None])
         lengths = lengths.minimum(k)
-        return x * layers.filled(lengths, x.shape[2])[:, None], lengths
+        return x * layers.length_mask(lengths, x.shape[2])[:, None], lengths
 
 
 class DCNN(WordNetwork):
+    """Layers whose k-max pooling keeps more of a longer text, then a linear head."""
+
     def __init__(self, settings: Settings, encoder: Vocabulary, classes: int) -> None:
         super().__init__()
-        self.k, rows, inputs = settings.k, encoder.dimensions, 1
+        self.k = settings.k
+        rows = encoder.dimensions
+        inputs = 1
         self.words = WordVectors(encoder.size, rows)
         self.layers = nn.ModuleList()
         for kernel, maps in LAYERS[settings.layers]:
             maps = max(round(maps * settings.width), 1)
-            self.layers.append(layer := Layer(rows, inputs, maps, kernel))
-            rows, inputs = layer.folded, maps
+            layer = Layer(rows, inputs, maps, kernel)
+            self.layers.append(layer)
+            rows = layer.folded
+            inputs = maps
         self.head = nn.Sequential(
             nn.Dropout(settings.dropout), nn.Linear(rows * inputs * self.k, classes)
         )
@@ -79,7 +96,8 @@ class DCNN(WordNetwork):
         return layers.each_row(self._read, ids, self.words.weight.device)
 
     def _read(self, ids: Tensor, words: Tensor) -> Tensor:
-        x, lengths = self.words(ids).transpose(1, 2), words
+        x = self.words(ids).transpose(1, 2)  # [batch, dimensions, time]
+        lengths = words
         for number, layer in enumerate(self.layers, 1):
             x, lengths = layer(x, lengths, dynamic_k(self.k, number, len(self.layers), words))
         return self.head(x.flatten(1))

@@ -1,6 +1,6 @@
-"""Sentence encoders: a text's ids to a vector for each of its sentences.
+"""Kar and Jantre's model of documents: Kim's ConvNet, over a vector for each sentence.
 
-Kar and Jantre's model of documents: Kim's ConvNet, over the vectors of sentences.
+The vectors come from a skip-thought encoder or from a pretrained transformer.
 """
 
 from collections.abc import Iterable
@@ -14,17 +14,21 @@ from torch import Tensor, nn
 
 from textray.models import base, layers
 from textray.models.base import TrainingDefaults, VocabularySpec, within
-from textray.models.kimcnn import ConvNet, Filtering
+from textray.models.kimcnn import ConvNet, ConvSettings
 from textray.models.layers import WordVectors
 from textray.text.ragged import Ragged
 from textray.text.transformer_tokenizer import LONGEST_SENTENCE, TransformerTokenizer
 from textray.text.vocabulary import SENTENCE_END, Vocabulary
 
-PIECES_AT_ONCE = 1024
+TOKENS_AT_ONCE = 1024  # in one pass of a transformer
+
+SPACE: dict[str, list[Any]] = {"k": [1, 3], "activation": ["relu", "tanh"]}
+
+CACHE_BYTES = 2**30  # for the vectors of a static encoder
 
 
 class SkipThought(nn.Module):
-    """The encoder of Kiros et al. (2015): the last state of a GRU."""
+    """The sentence encoder of Kiros et al. (2015): the last state of a GRU."""
 
     def __init__(self, encoder: Vocabulary) -> None:
         super().__init__()
@@ -33,6 +37,7 @@ class SkipThought(nn.Module):
         self.gru = nn.GRU(self.dimensions, self.dimensions, batch_first=True)
 
     def split(self, ids: Ragged) -> tuple[Ragged, np.ndarray]:
+        """Return the texts' sentences, and where each text starts among them."""
         return ids.split(SENTENCE_END, layers.LONGEST_SENTENCE)
 
     def forward(self, sentences: Ragged) -> Tensor:
@@ -43,7 +48,10 @@ class SkipThought(nn.Module):
 
 
 class Transformer(nn.Module):
-    """The mean of the last layer's states. It is built from its config, and runs no stored code."""
+    """A pretrained sentence encoder: the mean of a transformer's last states.
+
+    It is built from its config, and runs no stored code.
+    """
 
     def __init__(self, encoder: TransformerTokenizer) -> None:
         from transformers import AutoConfig, AutoModel
@@ -56,28 +64,27 @@ class Transformer(nn.Module):
             )
         if getattr(self.model, "pooler", None) is not None:
             self.model.pooler = None  # nothing uses it, so it would get no gradient
-        self.dimensions, self.end = config.hidden_size, encoder.sentence_end
+        self.dimensions = config.hidden_size
+        self.end = encoder.sentence_end
 
     def split(self, ids: Ragged) -> tuple[Ragged, np.ndarray]:
+        """Return the texts' sentences, and where each text starts among them."""
         return ids.split(self.end, LONGEST_SENTENCE)
 
     def forward(self, sentences: Ragged) -> Tensor:
-        padded = Ragged(sentences.values, np.append(sentences.offsets, sentences.offsets[-1]))
-        vectors = layers.each_row(self._read, padded, self.model.device, PIECES_AT_ONCE)
-        return vectors[:-1]  # that was an empty row, as it cannot take a batch of none
+        # An empty row is added and dropped again, as a transformer cannot take a batch of none.
+        rows = Ragged(sentences.values, np.append(sentences.offsets, sentences.offsets[-1]))
+        return layers.each_row(self._read, rows, self.model.device, most=TOKENS_AT_ONCE)[:-1]
 
     def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        states = self.model(ids, attention_mask=layers.filled(lengths, ids.shape[1]))
+        states = self.model(ids, attention_mask=layers.length_mask(lengths, ids.shape[1]))
         return layers.mean(states.last_hidden_state, lengths)
 
 
-SPACE: dict[str, list[Any]] = {"k": [1, 3], "activation": ["relu", "tanh"]}
-
-REMEMBERED_BYTES = 2**30
-
-
 @dataclass(frozen=True)
-class Settings(Filtering):
+class Settings(ConvSettings):
+    """The ConvNet's settings, and those of the sentence encoder."""
+
     min_kernel: int = within(1, 32, 1)
     max_kernel: int = within(1, 32, 3)
     k: int = within(1, 64, 2)
@@ -89,17 +96,24 @@ class Settings(Filtering):
 
     @property
     def training_defaults(self) -> TrainingDefaults:
-        return TrainingDefaults(
-            lr=2e-3, effort=450, noise=0
-        )  # noise would change the sentences at every step
+        # Noise would change the sentences at every step.
+        return TrainingDefaults(lr=2e-3, effort=450, noise=0)
 
     @property
     def vocabulary_spec(self) -> VocabularySpec:
-        size, least, dimensions = self.vocabulary, self.min_count, self.dimensions
-        return VocabularySpec(size, least, 1, True, dimensions, "skipthought", self.sentences)
+        return VocabularySpec(
+            size=self.vocabulary,
+            min_count=self.min_count,
+            sentences=True,
+            dimensions=self.dimensions,
+            vectors="skipthought",
+            source=self.sentences,
+        )
 
 
 class DocCNN(base.Network):
+    """A sentence encoder, and a ConvNet over each document's sentence vectors."""
+
     def __init__(
         self, settings: Settings, encoder: Vocabulary | TransformerTokenizer, classes: int
     ) -> None:
@@ -113,27 +127,29 @@ class DocCNN(base.Network):
         self.static = pretrained if settings.channels == "auto" else settings.channels == "static"
         self.sentences.requires_grad_(not self.static)
         self.convnet = ConvNet(settings, self.sentences.dimensions, classes)
-        self.remembered: dict[bytes, Tensor] = {}
+        self.cache: dict[bytes, Tensor] = {}
 
     def forward(self, ids: Ragged) -> Tensor:
         sentences, documents = self.sentences.split(ids)
-        recall = self.static and self.training and len(sentences)
-        vectors = self._recall(sentences) if recall else self.sentences(sentences)
+        if self.static and self.training and len(sentences):
+            vectors = self._cached_vectors(sentences)
+        else:
+            vectors = self.sentences(sentences)
         vectors = F.layer_norm(vectors, vectors.shape[1:]) / 4  # the scale of word vectors
         return layers.each_document(self.convnet, vectors, documents)
-
-    def _recall(self, sentences: Ragged) -> Tensor:
-        """Static vectors are worked out in the first epoch alone, as far as there is room."""
-        keys = [row.tobytes() for row in np.split(sentences.values, sentences.offsets[1:-1])]
-        new = np.flatnonzero([key not in self.remembered for key in keys])
-        vectors = self.sentences.eval()(sentences.take(new))
-        found = dict(zip((keys[i] for i in new), vectors, strict=True))
-        if len(self.remembered) * (4 * vectors.shape[1] + 1024) < REMEMBERED_BYTES:
-            self.remembered |= found
-        return torch.stack([(found if key in found else self.remembered)[key] for key in keys])
 
     def adopt(self, pretrained: dict[str, Tensor]) -> None:
         self.sentences.load_state_dict(pretrained)
 
     def pretrained_parameters(self) -> Iterable[Tensor]:
         return self.sentences.parameters() if isinstance(self.sentences, Transformer) else ()
+
+    def _cached_vectors(self, sentences: Ragged) -> Tensor:
+        """Return a static encoder's vectors, computing each only once as far as there is room."""
+        keys = [row.tobytes() for row in np.split(sentences.values, sentences.offsets[1:-1])]
+        new = np.flatnonzero([key not in self.cache for key in keys])
+        vectors = self.sentences.eval()(sentences.take(new))
+        found = dict(zip((keys[i] for i in new), vectors, strict=True))
+        if len(self.cache) * (4 * vectors.shape[1] + 1024) < CACHE_BYTES:
+            self.cache |= found
+        return torch.stack([found[key] if key in found else self.cache[key] for key in keys])

@@ -19,6 +19,8 @@ UNITS = 50  # in each direction
 
 @dataclass(frozen=True)
 class Settings(WordSettings):
+    """The HAN's settings. `width` scales the units of both GRUs."""
+
     dimensions: int = within(2, 1024, 200)
     width: float = within(0.02, 8, 1.0)
     dropout: float = within(0, 0.99, 0.5)
@@ -37,19 +39,21 @@ class Level(nn.Module):
 
     def __init__(self, inputs: int, units: int) -> None:
         super().__init__()
-        self.gru = layers.BothWays(nn.GRU, inputs, units)
+        self.gru = layers.Bidirectional(nn.GRU, inputs, units)
         self.hidden = nn.Linear(2 * units, 2 * units)
         self.context = nn.Linear(2 * units, 1, bias=False)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:  # [rows, time, inputs]
         states = torch.cat(self.gru(x, lengths), dim=2)
-        merit = self.context(self.hidden(states).tanh())[..., 0]
-        present = layers.filled(lengths.clamp(min=1), x.shape[1])
-        attention = merit.masked_fill(~present, -torch.inf).softmax(dim=1)
+        scores = self.context(self.hidden(states).tanh())[..., 0]
+        present = layers.length_mask(lengths.clamp(min=1), x.shape[1])
+        attention = scores.masked_fill(~present, -torch.inf).softmax(dim=1)
         return (attention[..., None] * states).sum(dim=1) * (lengths > 0)[:, None]
 
 
 class HAN(WordNetwork):
+    """Attention over each sentence's words, and then over each document's sentences."""
+
     def __init__(self, settings: Settings, encoder: Vocabulary, classes: int) -> None:
         super().__init__()
         units = round(UNITS * settings.width)

@@ -20,7 +20,9 @@ MAPS = 100
 
 
 @dataclass(frozen=True)
-class Filtering(base.ModelSettings):
+class ConvSettings(base.ModelSettings):
+    """The settings of `ConvNet`, which `doccnn` has too."""
+
     min_kernel: int = within(1, 32, 3)
     max_kernel: int = within(1, 32, 5)
     convolution: Literal["wide", "narrow"] = "wide"
@@ -35,7 +37,9 @@ class Filtering(base.ModelSettings):
 
 
 @dataclass(frozen=True)
-class Settings(Filtering, WordSettings):
+class Settings(ConvSettings, WordSettings):
+    """The ConvNet's settings, and which of the paper's variants has the word vectors."""
+
     channels: Literal["auto", "rand", "static", "nonstatic", "multichannel"] = "auto"
 
     @property
@@ -44,21 +48,21 @@ class Settings(Filtering, WordSettings):
 
     @property
     def vocabulary_spec(self) -> VocabularySpec:
-        return self._vocabulary_spec(
-            bool(self.vectors) if self.channels == "auto" else self.channels != "rand"
-        )
+        if self.channels == "auto":
+            return self._vocabulary_spec(pretrained=bool(self.vectors))
+        return self._vocabulary_spec(pretrained=self.channels != "rand")
 
 
 class ConvNet(nn.Module):
-    """Filters of a few widths over a row of vectors, each one's k strongest answers, a softmax."""
+    """Filters of a few widths over a row of vectors, k-max pooling, and a linear head."""
 
-    def __init__(self, settings: Filtering, dimensions: int, classes: int) -> None:
+    def __init__(self, settings: ConvSettings, dimensions: int, classes: int) -> None:
         super().__init__()
-        self.settings, maps = settings, round(MAPS * settings.width)
+        self.settings = settings
+        maps = round(MAPS * settings.width)
+        is_wide = settings.convolution == "wide"
         self.convs = nn.ModuleList(
-            nn.Conv1d(
-                dimensions, maps, kernel, padding=(kernel - 1) * (settings.convolution == "wide")
-            )
+            nn.Conv1d(dimensions, maps, kernel, padding=kernel - 1 if is_wide else 0)
             for kernel in range(settings.min_kernel, settings.max_kernel + 1)
         )
         self.head = nn.Sequential(
@@ -71,13 +75,15 @@ class ConvNet(nn.Module):
         x = F.pad(x, (0, 0, 0, max(self.settings.max_kernel - x.shape[1], 0))).transpose(1, 2)
         pooled = []
         for conv in self.convs:
-            answers = conv(x)  # [rows, maps, time ± (kernel - 1)]
-            own = (lengths + answers.shape[2] - x.shape[2]).clamp(min=1)
-            pooled.append(kmax_within(answers, own, self.settings.k))
+            outputs = conv(x)  # [rows, maps, time ± (kernel - 1)]
+            own_lengths = (lengths + outputs.shape[2] - x.shape[2]).clamp(min=1)
+            pooled.append(kmax_within(outputs, own_lengths, self.settings.k))
         return self.head(torch.cat(pooled, dim=1).flatten(1))
 
 
 class KimCNN(WordNetwork):
+    """A ConvNet over word vectors, perhaps with a second, frozen copy of them."""
+
     def __init__(self, settings: Settings, encoder: Vocabulary, classes: int) -> None:
         super().__init__()
         self.words = WordVectors(encoder.size, encoder.dimensions)
@@ -90,13 +96,13 @@ class KimCNN(WordNetwork):
     def forward(self, ids: Ragged) -> Tensor:
         return layers.each_row(self._read, ids, self.words.weight.device)
 
-    def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        x = self.words(ids)
-        if self.static is not None:  # the same filters on both channels, summed, see their sum
-            x = x + self.static(ids)
-        return self.convnet(x, lengths)
-
     def adopt(self, pretrained: dict[str, Tensor]) -> None:
         super().adopt(pretrained)
         if self.static is not None:
             self.static.load_state_dict(self.words.state_dict())
+
+    def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        x = self.words(ids)
+        if self.static is not None:  # both channels share the filters, so they can be summed first
+            x = x + self.static(ids)
+        return self.convnet(x, lengths)

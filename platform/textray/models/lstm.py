@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from textray.models import layers
@@ -18,6 +19,8 @@ UNITS = 512
 
 @dataclass(frozen=True)
 class Settings(WordSettings):
+    """The LSTM's settings. `width` scales its units."""
+
     width: float = within(0.01, 8, 1.0)
     dropout: float = within(0, 0.99, 0.5)
 
@@ -31,6 +34,8 @@ class Settings(WordSettings):
 
 
 class LSTM(WordNetwork):
+    """One LSTM layer over word vectors, whose states are averaged."""
+
     def __init__(self, settings: Settings, encoder: Vocabulary, classes: int) -> None:
         super().__init__()
         units = round(UNITS * settings.width)
@@ -42,4 +47,9 @@ class LSTM(WordNetwork):
         return self.head(layers.each_row(self._read, ids, self.words.weight.device))
 
     def _read(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        return layers.mean(self.lstm(self.words(ids))[0], lengths)
+        x = self.words(ids)
+        if x.is_cpu and torch.is_autocast_enabled("cpu"):
+            # torch chooses oneDNN by the input's dtype, before autocast changes it. On a CPU
+            # without AVX-512, oneDNN then fails, as it has no LSTM in bf16.
+            x = x.to(torch.get_autocast_dtype("cpu"))
+        return layers.mean(self.lstm(x)[0], lengths)

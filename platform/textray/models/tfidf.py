@@ -19,6 +19,8 @@ SPACE: dict[str, list[Any]] = {"ngrams": [1, 2, 3], "head": ["logistic", "svm"]}
 
 @dataclass(frozen=True)
 class Settings(base.ModelSettings):
+    """Which terms count, and the head."""
+
     ngrams: int = within(1, 5, 2)
     head: bags.Head = "logistic"
     vocabulary: int = within(1, 2_000_000, 500_000)
@@ -34,20 +36,23 @@ class Settings(base.ModelSettings):
 
 
 class TfIdf(bags.Linear):
+    """A linear classifier on sublinear term counts, scaled by inverse document frequency."""
+
     def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__(encoder.size, classes, settings.head)
         self.idf = base.frozen(torch.ones(encoder.size))
 
     def forward(self, ids: Ragged) -> Tensor:
-        return self.decide(self._counts(ids).sublinear().scaled(self.idf))
+        return self.logits_of(self._counts(ids).sublinear().scaled(self.idf))
 
     def observe(self, corpus: Iterable[Examples]) -> None:
-        rows, having = 0, torch.zeros_like(self.idf)
+        rows = 0
+        rows_with_term = torch.zeros_like(self.idf)
         for batch in corpus:
             terms = self._counts(batch.ids)
-            having.index_add_(0, terms.features, torch.ones_like(terms.values))
+            rows_with_term.index_add_(0, terms.features, torch.ones_like(terms.values))
             rows += len(batch)
-        self.idf.data = bags.idf(having, rows)
+        self.idf.data = bags.idf(rows_with_term, rows)
 
     def _counts(self, ids: Ragged) -> Bags:
         return Bags.counting(ids.without(UNKNOWN), self.idf)

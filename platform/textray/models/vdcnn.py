@@ -27,6 +27,8 @@ HIDDEN = 2048
 
 @dataclass(frozen=True)
 class Settings(base.ModelSettings):
+    """The paper's variants, and a `width` that scales every layer."""
+
     depth: int = 9
     pooling: Literal["max", "kmax", "conv"] = "max"
     shortcuts: bool = False
@@ -42,6 +44,8 @@ class Settings(base.ModelSettings):
 
 
 class ConvNorm(nn.Module):
+    """A convolution and its batch norm."""
+
     def __init__(self, inputs: int, maps: int, kernel: int, stride: int, bias: bool = True) -> None:
         super().__init__()
         self.conv = nn.Conv1d(inputs, maps, kernel, stride, padding=kernel // 2, bias=bias)
@@ -69,6 +73,7 @@ class Block(nn.Module):
 
     @torch.no_grad()
     def start_near_identity(self) -> None:
+        """Change the starting weights so that the block nearly passes its input on."""
         if self.shortcut is not None:
             self.second.norm.weight.fill_(0.1)
             return
@@ -78,19 +83,25 @@ class Block(nn.Module):
 
 
 class KMaxHalf(nn.Module):
+    """k-max pooling that halves the length."""
+
     def forward(self, x: Tensor) -> Tensor:
         return kmax(x, (x.shape[-1] + 1) // 2)
 
 
 class VDCNN(base.CharacterNetwork):
+    """Four levels of blocks with a halving between them, then k-max pooling and dense layers."""
+
     def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__()
         levels = [round(maps * settings.width) for maps in MAPS]
         hidden = round(HIDDEN * settings.width)
-        self.length, self.rounding_sensitive = encoder.length, settings.pooling == "kmax"
+        self.length = encoder.length
+        self.rounding_sensitive = settings.pooling == "kmax"
 
+        inputs = levels[0]
         self.embedding = nn.Embedding(encoder.size, EMBEDDING)
-        self.stem = nn.Conv1d(EMBEDDING, inputs := levels[0], 3, padding=1)
+        self.stem = nn.Conv1d(EMBEDDING, inputs, 3, padding=1)
         self.body = nn.Sequential()
         for level, (maps, blocks) in enumerate(zip(levels, BLOCKS[settings.depth], strict=True)):
             halving = settings.pooling if level else None
@@ -120,8 +131,11 @@ class VDCNN(base.CharacterNetwork):
         return self.embedding.weight
 
     def initialise(self, paper: bool) -> None:
-        """He's rule. By default the head also starts small, and each block near the identity:
-        a deep stack of random kernels is chaotic, and stays at chance for a long time."""
+        """Draw the weights by He's rule.
+
+        By default the head also starts small, and each block near the identity: a deep stack of
+        random kernels is chaotic, and stays at chance for a long time.
+        """
         for layer in self.modules():
             if isinstance(layer, nn.Conv1d) or (paper and isinstance(layer, nn.Linear)):
                 nn.init.kaiming_normal_(layer.weight)

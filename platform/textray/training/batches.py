@@ -4,8 +4,6 @@ So all workers agree on every batch and on the number of steps, whatever their c
 the shards in a random order, and each shard's rows in a random order. Since a shard is an even
 sample of the corpus, that mixes the rows well while only one shard is in use. A worker's rows lie
 all over that shard, so it reads the whole file, but it copies and encodes only its own rows.
-
-Work that runs ahead of its consumer, on another thread.
 """
 
 from collections import deque
@@ -22,9 +20,12 @@ import pyarrow as pa
 from textray.corpus.ids import Augmenter, IdShard
 from textray.text.ragged import Examples, Ragged, dealt, offsets_of, ranges
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 
 def rows_in(steps: int, rows: int, batch_size: int) -> int:
-    """The rows that the first steps take, from a corpus of `rows`.
+    """Count the rows that the first steps take, from a corpus of `rows`.
 
     The remainder is spread over the pass, so that no batch is much smaller than the rest.
     """
@@ -32,10 +33,11 @@ def rows_in(steps: int, rows: int, batch_size: int) -> int:
 
 
 def first_rows(shards: Sequence[IdShard], most: int, at_once: int = 512) -> Iterator[Examples]:
-    """An even sample of the corpus, in batches."""
+    """Yield up to `most` of the first rows, in batches. They are an even sample of the corpus."""
     for shard in shards:
         if most > 0:
-            examples, rows = shard.load(), np.arange(min(shard.rows, most))
+            examples = shard.load()
+            rows = np.arange(min(shard.rows, most))
             yield from (examples.take(rows[i : i + at_once]) for i in rows[::at_once])
         most -= shard.rows
 
@@ -48,15 +50,16 @@ class Share(NamedTuple):
 
     @classmethod
     def of(cls, batch: Examples, rank: int = 0, workers: int = 1) -> Self:
+        """Return one worker's share of a whole batch."""
         return cls(batch.share(rank, workers), batch.labels)
 
 
 @dataclass(frozen=True)
 class Noise:
-    """Hide some ids, afresh at each step, so that a small corpus cannot be memorised."""
+    """Which ids to hide, afresh at each step, so that a small corpus cannot be memorised."""
 
     share: float
-    unknown: int  # the id that takes their place
+    unknown: int  # the id that replaces them
 
 
 class _Loaded(NamedTuple):
@@ -66,6 +69,11 @@ class _Loaded(NamedTuple):
 
 
 class Batches:
+    """The batches of a run, which can be drawn in any order.
+
+    With `balanced`, every class is drawn equally often, as in the papers.
+    """
+
     def __init__(
         self,
         shards: Sequence[IdShard],
@@ -75,8 +83,12 @@ class Batches:
         augmenter: Augmenter | None = None,
         noise: Noise | None = None,
     ) -> None:
-        self.shards, self.seed, self.balanced = shards, seed, balanced
-        self.batch_size, self.augmenter, self.noise = batch_size, augmenter, noise
+        self.shards = shards
+        self.batch_size = batch_size
+        self.seed = seed
+        self.balanced = balanced
+        self.augmenter = augmenter
+        self.noise = noise
         self.sizes = np.array([shard.rows for shard in shards])
         self.steps_per_pass = -(-int(self.sizes.sum()) // batch_size)
         self._loader = ThreadPoolExecutor(1)
@@ -85,38 +97,44 @@ class Batches:
         self._open = lru_cache(maxsize=1)(self._shuffle)
 
     def share(self, step: int, rank: int = 0, workers: int = 1) -> Share:
-        """A worker's rows, which are the same whichever worker they fall to."""
+        """Return a worker's rows of a step. A row is the same whichever worker it falls to."""
         parts = self._parts(step)
         labels = np.concatenate([shard.examples.labels[rows] for shard, rows in parts])
         lengths = np.concatenate([shard.lengths[rows] for shard, rows in parts])
-        mine = np.sort(dealt(lengths, rank, workers))  # places in the batch
+        mine = np.sort(dealt(lengths, rank, workers))  # positions in the batch
 
-        taken, bounds = [], offsets_of(np.array([len(rows) for _, rows in parts]))
+        bounds = offsets_of(np.array([len(rows) for _, rows in parts]))
+        taken = []
         for (shard, rows), (start, end) in zip(parts, pairwise(bounds), strict=True):
-            if len(places := mine[(start <= mine) & (mine < end)]):
-                taken.append(self._ids(shard, rows[places - start], step, places))
+            positions = mine[(start <= mine) & (mine < end)]
+            if len(positions):
+                taken.append(self._ids(shard, rows[positions - start], step, positions))
         ids = self._with_noise(Ragged.concatenate(taken), step, offsets_of(lengths), mine)
         return Share(Examples(ids, labels[mine]), labels)
 
     def _parts(self, step: int) -> list[tuple[_Loaded, np.ndarray]]:
-        """The shards that a batch draws on, each with its rows."""
-        epoch, place = divmod(step, self.steps_per_pass)
+        """Return the shards that a batch draws on, each with its rows."""
+        epoch, step_in_pass = divmod(step, self.steps_per_pass)
         _, starts = self._order(epoch)
-        first, end = (rows_in(i, int(starts[-1]), self.batch_size) for i in (place, place + 1))
+        first = rows_in(step_in_pass, int(starts[-1]), self.batch_size)
+        end = rows_in(step_in_pass + 1, int(starts[-1]), self.batch_size)
         parts = []
         for turn in range(starts.searchsorted(first, "right") - 1, starts.searchsorted(end)):
             shard, rows = self._open(epoch, turn)
             parts.append((shard, rows[max(first - starts[turn], 0) : end - starts[turn]]))
         return parts
 
-    def _ids(self, shard: _Loaded, rows: np.ndarray, step: int, places: np.ndarray) -> Ragged:
+    def _ids(self, shard: _Loaded, rows: np.ndarray, step: int, positions: np.ndarray) -> Ragged:
         if self.augmenter is None or shard.texts is None:
             return shard.examples.ids.take(rows)
-        draws = (np.random.default_rng([self.seed, 3, step, place]) for place in places)
+        draws = (np.random.default_rng([self.seed, 3, step, position]) for position in positions)
         return self.augmenter.encode(shard.texts.take(rows), draws)
 
     def _with_noise(self, ids: Ragged, step: int, offsets: np.ndarray, mine: np.ndarray) -> Ragged:
-        """The draws are laid out by the whole batch's stored rows, which start at `offsets`."""
+        """Hide some ids.
+
+        The draws are laid out by the whole batch's stored rows, which start at `offsets`.
+        """
         if not (self.noise and self.noise.share and offsets[-1]):
             return ids
         draws = np.random.default_rng([self.seed, 2, step + 1]).random(offsets[-1])
@@ -125,18 +143,19 @@ class Batches:
         return replace(ids, values=np.where(hidden, self.noise.unknown, ids.values))
 
     def _order_shards(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """The shards in the order of a pass, and the row of the pass at which each starts."""
+        """Return the shards in the order of a pass, and the row at which each starts in it."""
         order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.shards))
         return order, offsets_of(self.sizes[order])
 
     def _shuffle(self, epoch: int, turn: int) -> tuple[_Loaded, np.ndarray]:
-        """The shard whose turn it is, and the order of its rows. The next one starts to load."""
+        """Return the shard whose turn it is and the order of its rows. The next starts to load."""
         number = int(self._order(epoch)[0][turn])
         loading = self._loading(number)
         passes, next_turn = divmod(turn + 1, len(self.shards))
         self._loading(int(self._order(epoch + passes)[0][next_turn]))
 
-        shard, rng = loading.result(), np.random.default_rng([self.seed, 1, epoch, number])
+        shard = loading.result()
+        rng = np.random.default_rng([self.seed, 1, epoch, number])
         labels = shard.examples.labels
         if not self.balanced:
             return shard, rng.permutation(len(labels))
@@ -148,27 +167,27 @@ class Batches:
         return self._loader.submit(_load, self.shards[number], self.augmenter is not None)
 
 
-def _load(shard: IdShard, with_texts: bool) -> _Loaded:
-    examples = shard.load()
-    return _Loaded(examples, examples.ids.lengths, shard.load_texts() if with_texts else None)
-
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-
 def ahead(work: Callable[[T], R], items: Iterable[T], depth: int) -> Generator[R, None, None]:
-    """Like `map`, with up to `depth` results in the making. Closing it ends the thread."""
+    """Map `work` over `items` on another thread, up to `depth` results ahead of the consumer.
+
+    Closing the generator ends the thread.
+    """
     if not depth:
         yield from map(work, items)
         return
-    thread, coming = ThreadPoolExecutor(1), deque[Future[R]]()
+    thread = ThreadPoolExecutor(1)
+    pending: deque[Future[R]] = deque()
     try:
         for item in items:
-            coming.append(thread.submit(work, item))
-            if len(coming) > depth:
-                yield coming.popleft().result()
-        while coming:
-            yield coming.popleft().result()
+            pending.append(thread.submit(work, item))
+            if len(pending) > depth:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         thread.shutdown(cancel_futures=True)
+
+
+def _load(shard: IdShard, with_texts: bool) -> _Loaded:
+    examples = shard.load()
+    return _Loaded(examples, examples.ids.lengths, shard.load_texts() if with_texts else None)

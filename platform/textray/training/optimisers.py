@@ -1,15 +1,7 @@
-"""Each recipe's optimisers. A group's `scale` is its rate as a multiple of the schedule's.
+"""The optimisers of each recipe, and the two that torch lacks: `RowAdagrad` and `Muon`.
 
-Adagrad with one accumulator for each row of a table.
-
-A row that a batch does not touch stays as it is. So a step costs what the batch holds, however
-large the table, and a sparse gradient gives what the dense one would.
-
-Muon (Jordan et al., 2024) for convolution kernels.
-
-It steps along the momentum with all singular values set near 1, so that rare n-grams are learned
-as fast as common ones. torch's own takes only matrices, one at a time, and works in bf16 on any
-processor, which is very slow on those that must emulate it.
+A network says which weights take which optimiser, in `Network.parameter_groups`. A group's `scale`
+is its learning rate as a multiple of the schedule's.
 """
 
 import math
@@ -19,76 +11,42 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.nn import BatchNorm1d
 from torch.optim import SGD, AdamW, Optimizer
 
 from textray.inference.devices import all_have_bf16, rank_and_workers
-from textray.models.base import CharacterNetwork, Network
-from textray.models.layers import divide
+from textray.models.base import Network, OptimiserName, ParameterGroup
 from textray.models.packed.network import has_fixed_shapes
 from textray.training.schedule import Schedule
 
 MOMENTUM = 0.9
-
-# A character's row of the table sums few inputs and a dense unit thousands. At one common rate
-# the table hardly moves while the dense units die, which is how these networks stick at chance.
-TABLE_SCALE, DENSE_SCALE = 12, 0.3
-NORMALISED_SCALE = 4  # batch norm undoes a kernel's growth, so it can take longer steps
-DELICATE_SCALE = 0.02
 BETAS = MOMENTUM, 0.99
+
+MUON_MOMENTUM = 0.95
+NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # the coefficients of each iteration
+ITERATIONS = 5
+ADAM_RMS = 0.2  # updates are scaled to AdamW's usual size, so that both take like rates
+SPARE_WORK = 2**32  # multiplications that padding may add to a stack's product, on a GPU
 
 
 def for_recipe(network: Network, schedule: Schedule) -> list[Optimizer]:
-    decay = schedule.weight_decay
+    """Build the network's optimisers, in the order in which its groups first name them."""
     if schedule.paper:
-        return [_for_the_papers(network, decay)]
-    if isinstance(network, CharacterNetwork):
-        return _for_characters(network, decay)
-
-    tables, rest = divide(network)
-    delicate = set(network.pretrained_parameters())
-    by_rows = [
-        {
-            "params": [table.weight],
-            "scale": table.rate,
-            "weight_decay": decay / table.rate,
-            "floor": table.damping / schedule.batch_size,  # as the loss is a mean
-        }
-        for table in tables
-    ]
-    whole: list[dict[str, Any]] = [
-        {"params": [p for p in rest if p not in delicate]},
-        {"params": [p for p in rest if p in delicate], "scale": DELICATE_SCALE},
-    ]
-    adam = [AdamW(whole, betas=BETAS, weight_decay=decay, fused=True)] if rest else []
-    return [*adam, RowAdagrad(by_rows)] if tables else [*adam]
-
-
-def _for_the_papers(network: Network, decay: float) -> Optimizer:
-    # Crepe decays outside the momentum buffer. Inside it, a decay counts 1 / (1 - m) times.
-    sgd = SGD(network.parameters(), 0, MOMENTUM, weight_decay=decay * (1 - MOMENTUM), fused=True)
-    for weight in network.parameters():  # or an fp16 overflow in the first step leaves it unset
-        sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
-    return sgd
-
-
-def _for_characters(network: CharacterNetwork, decay: float) -> list[Optimizer]:
-    rest = [p for p in network.parameters() if p is not network.table]
-    biases, dense, kernels = ([p for p in rest if p.dim() == dims] for dims in (1, 2, 3))
-    groups: list[dict[str, Any]] = [
-        {"params": [network.table], "scale": TABLE_SCALE, "weight_decay": decay / TABLE_SCALE},
-        {"params": dense, "scale": DENSE_SCALE, "weight_decay": decay},
-        {"params": biases, "scale": DENSE_SCALE, "weight_decay": 0},
-    ]
-    muon = Muon(kernels, 0, decay)
-    if any(isinstance(layer, BatchNorm1d) for layer in network.modules()):
-        muon.param_groups[0]["scale"] = NORMALISED_SCALE
-    return [AdamW(groups, betas=BETAS, fused=True), muon]
+        return [_for_the_papers(network, schedule.weight_decay)]
+    groups: dict[OptimiserName, list[ParameterGroup]] = {}
+    for group in network.parameter_groups(schedule.weight_decay):
+        groups.setdefault(group.optimiser, []).append(group)
+    return [_build(name, its_groups, schedule.batch_size) for name, its_groups in groups.items()]
 
 
 class RowAdagrad(torch.optim.Optimizer):
+    """Adagrad with one accumulator for each row of a table.
+
+    A row that a batch does not touch stays as it is. So a step costs what the batch holds, however
+    large the table, and a sparse gradient gives what the dense one would. Below a group's `floor`,
+    gradients count in proportion, as in SGD.
+    """
+
     def __init__(self, groups: list[dict[str, Any]]) -> None:
-        """Below a group's `floor`, gradients count in proportion, as in SGD."""
         super().__init__(groups, {"lr": 0})
 
     @torch.no_grad()
@@ -97,9 +55,10 @@ class RowAdagrad(torch.optim.Optimizer):
             [table] = group["params"]
             if "squares" not in self.state[table]:
                 self.state[table]["squares"] = table.new_zeros(len(table), 1)
-            squares, gradient = self.state[table]["squares"], table.grad
-            gradient = gradient.coalesce() if gradient.is_sparse else gradient.to_sparse(1)
-            rows, values = gradient.indices()[0], gradient.values()
+            squares = self.state[table]["squares"]
+            gradient = table.grad.coalesce() if table.grad.is_sparse else table.grad.to_sparse(1)
+            rows = gradient.indices()[0]
+            values = gradient.values()
 
             new = values.square().mean(dim=1, keepdim=True)
             sums = squares.index_select(0, rows) + new
@@ -111,13 +70,14 @@ class RowAdagrad(torch.optim.Optimizer):
             table.index_copy_(0, rows, weights.sub_(update, alpha=group["lr"]))
 
 
-MUON_MOMENTUM = 0.95
-NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
-ADAM_RMS = 0.2  # updates are scaled to AdamW's usual size, so that both take like rates
-SPARE_WORK = 2**32  # multiplications that padding may add to a stack's product, on a GPU
-
-
 class Muon(torch.optim.Optimizer):
+    """Muon (Jordan et al., 2024) for convolution kernels.
+
+    It steps along the momentum with all singular values set near 1, so that rare n-grams are
+    learned as fast as common ones. torch's own takes only matrices, one at a time, and works in
+    bf16 on any processor, which is very slow on those that must emulate it.
+    """
+
     # So `GradScaler` leaves `found_inf` here, on the device, and does not wait to read it.
     _step_supports_amp_scaling = True
     found_inf: Tensor
@@ -151,7 +111,10 @@ class Muon(torch.optim.Optimizer):
             torch._foreach_sub_(stack.kernels, stack.views(update.mul_(stack.scales * lr)))
 
     def _updates(self, directions: dict[Tensor, Tensor]) -> list[Tensor]:
-        """Workers hold the same gradients. CPUs share the work out; a GPU is quicker alone."""
+        """Return each stack's orthogonalised update.
+
+        Workers hold the same gradients. CPUs share the work out; a GPU is quicker alone.
+        """
         rank, workers = (0, 1) if self.on_gpu else rank_and_workers()
         updates = []
         for number, stack in enumerate(self.stacks):
@@ -166,16 +129,48 @@ class Muon(torch.optim.Optimizer):
         return updates
 
 
+def _for_the_papers(network: Network, decay: float) -> Optimizer:
+    # Crepe decays outside the momentum buffer. Inside it, a decay counts 1 / (1 - m) times.
+    sgd = SGD(
+        network.parameters(),
+        lr=0,
+        momentum=MOMENTUM,
+        weight_decay=decay * (1 - MOMENTUM),
+        fused=True,
+    )
+    for weight in network.parameters():  # or an fp16 overflow in the first step leaves it unset
+        sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    return sgd
+
+
+def _build(name: OptimiserName, groups: list[ParameterGroup], batch_size: int) -> Optimizer:
+    options: list[dict[str, Any]] = [
+        {"params": group.parameters, "scale": group.scale, "weight_decay": group.weight_decay}
+        for group in groups
+    ]
+    if name == "adamw":
+        return AdamW(options, betas=BETAS, fused=True)
+    if name == "row_adagrad":
+        for group, its_options in zip(groups, options, strict=True):
+            its_options["floor"] = group.damping / batch_size  # as the loss is a mean
+        return RowAdagrad(options)
+    [group] = groups
+    muon = Muon(group.parameters, lr=0, weight_decay=group.weight_decay)
+    muon.param_groups[0]["scale"] = group.scale
+    return muon
+
+
 class _Stack:
     """Kernels as matrices of one shape. The zeros that pad them stay zeros, and change nothing."""
 
     def __init__(self, kernels: list[Tensor]) -> None:
-        self.kernels, self.shape = kernels, (len(kernels), *_common_shape(kernels))
+        self.kernels = kernels
+        self.shape = (len(kernels), *_common_shape(kernels))
         scales = [ADAM_RMS * math.sqrt(max(_common_shape([kernel]))) for kernel in kernels]
         self.scales = kernels[0].new_tensor(scales)[:, None, None]
 
     def views(self, matrices: Tensor) -> list[Tensor]:
-        """Each kernel's part of the stack, in its own shape."""
+        """Return each kernel's part of the stack, in its own shape."""
         return [
             matrix[: len(kernel), : math.prod(kernel.shape[1:])].unflatten(1, kernel.shape[1:])
             for matrix, kernel in zip(matrices, self.kernels, strict=True)
@@ -199,7 +194,7 @@ def _common_shape(kernels: Sequence[Tensor]) -> tuple[int, int]:
 
 
 def _work(kernels: Sequence[Tensor]) -> int:
-    """The multiplications in one product of their stack with its transpose."""
+    """Count the multiplications in one product of the kernels' stack with its transpose."""
     rows, columns = _common_shape(kernels)
     return len(kernels) * rows * columns * min(rows, columns)
 

@@ -1,4 +1,4 @@
-"""The check at the start of a job on a GPU, which gives the learner the fastest right way to step.
+"""The check at the start of a job on a GPU, which gives the trainer the fastest right way to step.
 
 Each way learns from real rows, and the state is put back afterwards. Its loss, statistics and
 gradients are held to the plain network's in float32. No fixed bound would do: in bf16, rounding
@@ -6,10 +6,8 @@ changes what max pooling and k-max pick, and so moves the plain VDCNN-9's own gr
 half its length. So a way may stray twice as far as the plain network does in the same 16 bits.
 Such noise hardly changes a gradient's norm, which is therefore checked too, layer by layer.
 
-A packed network's step as CUDA graphs: forward and backward for each size, and the update.
-
-The update is a graph of its own, so that pieces can add up and workers can sum their gradients
-before it.
+The fastest ways are CUDA graphs: forward and backward for each size of strip, and the update. The
+update is a graph of its own, so that pieces can add up and workers can sum their gradients first.
 """
 
 import math
@@ -39,6 +37,10 @@ UPDATE_SLACK = 0.01  # of the distance that the weights move
 LOSS_SCALE = 256.0  # in fp16. A run's first steps overflow on purpose, to find its scale.
 COMPILE_SAVES = 0.5  # a guess at the share of a captured step that compiling saves
 
+# A strip's room, in standard deviations above a piece's mean cells. The first holds 98% of pieces,
+# and is the only one worth compiling. The rare piece that overflows the last runs uncaptured.
+DEVIATIONS = 2, 6
+
 
 class Outcome(NamedTuple):
     """What a backward pass gave, on the host."""
@@ -47,9 +49,11 @@ class Outcome(NamedTuple):
     norms: Tensor  # of each layer's gradient
 
     def distances(self, other: Self) -> Tensor:
+        """Return the distance of each of its vectors from the other's."""
         return torch.stack(list(map(torch.dist, self.vectors, other.vectors)))
 
     def agrees(self, exact: Self, plain: Self) -> bool:
+        """Whether it is near the `exact` outcome, given how far the `plain` one strays."""
         lengths = torch.stack([vector.norm() for vector in exact.vectors])
         is_near = self.distances(exact) <= ROUGHNESS * plain.distances(exact) + SLACK * lengths
 
@@ -61,74 +65,83 @@ class Outcome(NamedTuple):
 
 
 def choose_way(
-    learner: TrainStep, shares: Sequence[Examples], steps: int, most_seconds: float
+    trainer: TrainStep, shares: Sequence[Examples], steps: int, most_seconds: float
 ) -> Selection[Way]:
-    """`shares` are this worker's next rows. The job has so many `steps`, or less time, to go."""
-    pieces = [piece for share in shares for piece in learner.pieces(share)]
-    sizes = sizes_for(learner, pieces)
+    """Give the trainer the fastest way that is right, and return the selection.
 
-    with learner.unchanged(), learner.packed.without_dropout():
-        check = Check(learner, pieces, sizes)
+    `shares` are this worker's next rows. The job has so many `steps`, or less time, to go.
+    """
+    pieces = [piece for share in shares for piece in trainer.pieces(share)]
+    sizes = sizes_for(trainer, pieces)
+
+    with trainer.unchanged(), trainer.packed.without_dropout():
+        check = Check(trainer, pieces, sizes)
 
         def captured(compiling: bool) -> Way:
-            way = captured_way(learner, sizes, check.smallest, compiling)
+            way = captured_way(trainer, sizes, check.smallest, compiling)
             # Its graphs keep their memory, and the largest piece must still fit beside them.
-            check.backward(way, step.longest_rows(Examples.concatenate(pieces), learner.at_once))
+            check.backward(way, step.longest_rows(Examples.concatenate(pieces), trainer.at_once))
             return way
 
-        selection = Selection("step", check.plain, check.agrees, check.seconds, devices.gather)
-        selection.consider(PACKED, learner.packed_way)
+        selection = Selection(
+            "step", check.plain, agrees=check.agrees, seconds=check.seconds, gather=devices.gather
+        )
+        selection.consider(PACKED, trainer.packed_way)
         selection.consider(CAPTURED, partial(captured, compiling=False))
         each_step = max(devices.gather(len(pieces) / len(shares))) * selection.seconds
         if min(steps * each_step, most_seconds) * COMPILE_SAVES > gpu.COMPILE_SECONDS:
             selection.consider(COMPILED, partial(captured, compiling=True))
-    learner.way = selection.way
+    trainer.way = selection.way
     return selection
 
 
 class Check:
-    """Holds ways to the plain network, on one piece for each size of strip."""
+    """Compares ways with the plain network, on one piece for each size of strip."""
 
     def __init__(
-        self, learner: TrainStep, pieces: Sequence[Examples], sizes: Sequence[Size]
+        self, trainer: TrainStep, pieces: Sequence[Examples], sizes: Sequence[Size]
     ) -> None:
-        self.learner, layout = learner, learner.packed.layout
+        self.trainer = trainer
+        layout = trainer.packed.layout
         self.smallest = min(pieces, key=lambda piece: layout.needed(piece.ids).cells)
-        pool = Examples.concatenate(pieces)
-        self.pieces = [_grown_to_fill(size, self.smallest, pool, layout) for size in sizes]
-        self.start = learner.snapshot()
-        if learner.scaler.is_enabled():
+        sample = Examples.concatenate(pieces)
+        self.pieces = [_grown_to_fill(size, self.smallest, sample, layout) for size in sizes]
+        self.start = trainer.snapshot()
+        if trainer.scaler.is_enabled():
             self.start["scaler/scale"] = torch.tensor(LOSS_SCALE)
 
-        self.plain = learner.direct_way(learner.packed.plain_logits, learner.half)
-        in_float32 = learner.direct_way(learner.packed.plain_logits, half=None)
+        self.plain = trainer.direct_way(trainer.packed.plain_logits, trainer.half)
+        in_float32 = trainer.direct_way(trainer.packed.plain_logits, half=None)
         with devices.full_float32():
             self.exact = [self._outcome(in_float32, piece) for piece in self.pieces]
         self.rough = [self._outcome(self.plain, piece) for piece in self.pieces]
 
     def agrees(self, way: Way) -> bool:
+        """Whether a way gives the plain network's results, and the right update."""
         for piece, exact, rough in zip(self.pieces, self.exact, self.rough, strict=True):
             if not self._outcome(way, piece).agrees(exact, rough):
                 return False
         return self._updates_rightly(way)
 
     def seconds(self, way: Way) -> float:
-        """The time of the device's part of a step."""
-        backward = way.prepare(self.pieces[0], _even(self.pieces[0]))
-        self.learner.set_rate(0)
+        """Time the device's part of a step."""
+        backward = way.prepare(self.pieces[0], _equal_weights(self.pieces[0]))
+        self.trainer.set_rate(0)
 
         def step() -> None:
             backward()
             way.update()
 
-        return least_seconds(step, self.learner.device)
+        return least_seconds(step, self.trainer.device)
 
     def backward(self, way: Way, piece: Examples) -> Tensor:
-        self.learner.roll_back(self.start)
-        return way.prepare(piece, _even(piece))()
+        """Run one backward pass from the starting state, and return its loss."""
+        self.trainer.roll_back(self.start)
+        return way.prepare(piece, _equal_weights(piece))()
 
     def _outcome(self, way: Way, piece: Examples) -> Outcome:
-        loss, network = self.backward(way, piece), self.learner.network
+        loss = self.backward(way, piece)
+        network = self.trainer.network
         gradients = [weight.grad for weight in network.parameters() if weight.grad is not None]
         changes = [
             statistic.cpu() - self.start[f"network/{name}"]
@@ -141,49 +154,29 @@ class Check:
 
     def _updates_rightly(self, way: Way) -> bool:
         """Whether its update is the uncaptured one, from the same gradients and at a new rate."""
-        learner, weights = self.learner, list(self.learner.network.parameters())
+        trainer = self.trainer
+        weights = list(trainer.network.parameters())
         self.backward(way, self.pieces[0])
-        assert learner.gradients.buffer is not None
-        gradients, moves = learner.gradients.buffer.to("cpu", copy=True), []
-        for update in way.update, learner.update:
-            learner.roll_back(self.start)
-            learner.gradients.buffer.copy_(gradients)
-            learner.set_rate(learner.schedule.lr)
+        assert trainer.gradients.buffer is not None
+        gradients = trainer.gradients.buffer.to("cpu", copy=True)
+        moves = []
+        for update in way.update, trainer.update:
+            trainer.roll_back(self.start)
+            trainer.gradients.buffer.copy_(gradients)
+            trainer.set_rate(trainer.schedule.lr)
             before = _joined(weights)
             update()
             moves.append(_joined(weights) - before)
         return bool((moves[0] - moves[1]).norm() <= UPDATE_SLACK * moves[1].norm())
 
 
-def _grown_to_fill(size: Size, piece: Examples, pool: Examples, layout: Layout) -> Examples:
-    """Swap a piece's shortest rows for the pool's longest, for as long as it fits the size."""
-    ours, theirs = layout.spans(piece.ids.lengths), layout.spans(pool.ids.lengths)
-    shortest, longest = np.argsort(ours), np.argsort(-theirs)[: len(piece)]
-    growth = np.cumsum(theirs[longest] - ours[shortest])
-    swaps = int(np.cumprod(growth <= size.cells - layout.needed(piece.ids).cells).sum())
-    return Examples.concatenate([piece.take(shortest[swaps:]), pool.take(longest[:swaps])])
-
-
-def _even(piece: Examples) -> np.ndarray:
-    return np.full(len(piece), 1 / len(piece))
-
-
-def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    """As one vector on the host, where it takes none of the card's memory."""
-    return torch.cat([torch.empty(0), *(each.detach().cpu().float().flatten() for each in tensors)])
-
-
-# A strip's room, in standard deviations above a piece's mean cells. The first holds 98% of pieces,
-# and is the only one worth compiling. The rare piece that overflows the last runs uncaptured.
-DEVIATIONS = 2, 6
-
-
-def sizes_for(learner: TrainStep, pieces: Sequence[Examples]) -> list[Size]:
-    """The strips to record graphs for, the usual one first, from a sample of a worker's pieces."""
-    layout, batch_size = learner.packed.layout, learner.schedule.batch_size
+def sizes_for(trainer: TrainStep, pieces: Sequence[Examples]) -> list[Size]:
+    """Return the sizes to record graphs for, the usual one first, from a sample of pieces."""
+    layout = trainer.packed.layout
+    batch_size = trainer.schedule.batch_size
     spans = np.concatenate([layout.spans(piece.ids.lengths) for piece in pieces])
     longest = int(layout.spans(np.array(layout.length)))
-    rows = min(max(map(len, pieces)) + 1, learner.at_once)  # batches differ by a row
+    rows = min(max(map(len, pieces)) + 1, trainer.at_once)  # batches differ by a row
 
     # Rows are dealt by length. So a piece varies only as its whole batch does, but for one row.
     usual = rows * spans.mean() + (longest if rows < batch_size else 0)
@@ -194,31 +187,57 @@ def sizes_for(learner: TrainStep, pieces: Sequence[Examples]) -> list[Size]:
 
 
 def captured_way(
-    learner: TrainStep, sizes: Sequence[Size], example: Examples, compiling: bool
+    trainer: TrainStep, sizes: Sequence[Size], example: Examples, compiling: bool
 ) -> Way:
-    """Recording takes real steps on the `example`, which the caller must undo."""
-    recorder, uncaptured = gpu.Recorder(learner.device), learner.packed_way()
-    recorded, loss_weights = {}, np.full(len(example), 1 / len(example))
+    """Record a step as graphs, and return the way that replays them.
+
+    Recording takes real steps on the `example`, which the caller must undo.
+    """
+    recorder = gpu.Recorder(trainer.device)
+    uncaptured = trainer.packed_way()
+    loss_weights = _equal_weights(example)
+    recorded = {}
     for size in reversed(sizes):  # the largest first, so that the others can reuse its memory
-        loss = learner.packed_loss
+        loss = trainer.packed_loss
         if compiling and size == sizes[0]:
             loss = gpu.compiled(loss)
-        inputs = learner.pack(example, loss_weights, size)
-        recorded[size] = Graph(partial(learner.backward, loss), inputs, learner.device, recorder)
+        inputs = trainer.pack(example, loss_weights, size)
+        recorded[size] = Graph(partial(trainer.backward, loss), inputs, trainer.device, recorder)
 
     def prepare(rows: Examples, loss_weights: np.ndarray) -> Backward:
-        size = gpu.smallest_that_holds(recorded, learner.packed.layout.needed(rows.ids))
+        size = gpu.smallest_that_holds(recorded, trainer.packed.layout.needed(rows.ids))
         if size is None:
             return uncaptured.prepare(rows, loss_weights)
-        return partial(recorded[size], learner.pack(rows, loss_weights, size))
+        return partial(recorded[size], trainer.pack(rows, loss_weights, size))
 
-    return Way(prepare, captured_update(learner, recorder))
+    return Way(prepare, captured_update(trainer, recorder))
 
 
-def captured_update(learner: TrainStep, recorder: gpu.Recorder) -> Callable[[], None]:
-    for optimiser in learner.optimisers:
+def captured_update(trainer: TrainStep, recorder: gpu.Recorder) -> Callable[[], None]:
+    """Record the trainer's update as a graph, and return a function that replays it."""
+    for optimiser in trainer.optimisers:
         for group in optimiser.param_groups:
-            group["capturable"] = learner.device.type == "cuda"
+            group["capturable"] = trainer.device.type == "cuda"
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*capturable=True")  # of the runs before the recording
-        return recorder.record(learner.update)
+        return recorder.record(trainer.update)
+
+
+def _grown_to_fill(size: Size, piece: Examples, sample: Examples, layout: Layout) -> Examples:
+    """Swap a piece's shortest rows for the sample's longest, for as long as it fits the size."""
+    piece_spans = layout.spans(piece.ids.lengths)
+    sample_spans = layout.spans(sample.ids.lengths)
+    shortest = np.argsort(piece_spans)
+    longest = np.argsort(-sample_spans)[: len(piece)]
+    growth = np.cumsum(sample_spans[longest] - piece_spans[shortest])
+    swaps = int(np.cumprod(growth <= size.cells - layout.needed(piece.ids).cells).sum())
+    return Examples.concatenate([piece.take(shortest[swaps:]), sample.take(longest[:swaps])])
+
+
+def _equal_weights(piece: Examples) -> np.ndarray:
+    return np.full(len(piece), 1 / len(piece))
+
+
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors as one vector on the host, where it takes none of the card's memory."""
+    return torch.cat([torch.empty(0), *(each.detach().cpu().float().flatten() for each in tensors)])

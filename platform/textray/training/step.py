@@ -1,13 +1,8 @@
 """One optimiser step, on one worker or on many.
 
 A step has two parts. `prepare` is the host's, and may run ahead on another thread. `learn` is the
-device's: the gradients of each piece of the worker's rows, one all-reduce, and the update.
-
-Where a network's gradients lie, and how workers sum them.
-
-How many rows a GPU can learn from at once.
-
-It is found out before training starts: workers cannot go on from a step that failed half-way.
+device's: the gradients of each piece of the worker's rows, one all-reduce, and the update. A
+worker's rows are cut into pieces if they do not fit in memory at once.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +21,6 @@ from textray.errors import TextrayError
 from textray.inference import devices
 from textray.inference.devices import NO_MEMORY
 from textray.models.base import Network
-from textray.models.layers import divide
 from textray.models.packed.frames import Kernels
 from textray.models.packed.network import PackedNetwork, has_fixed_shapes, pinned, send
 from textray.models.packed.strip import Size, Strip, with_filler
@@ -41,6 +35,8 @@ CPU_ROWS = 256  # at once. A CPU is no faster on more, and gets no second try if
 
 Backward = Callable[[], Tensor]  # adds a piece's gradients to the weights', and returns its loss
 
+COPIES = 3  # of the weights, that the optimisers and the all-reduce have yet to make
+
 
 @dataclass(frozen=True)
 class Way:
@@ -51,6 +47,12 @@ class Way:
 
 
 class TrainStep:
+    """A network with its optimisers, ready to take steps.
+
+    `half` is the 16-bit type to compute in, if any. With a `sample` of the rows, it finds out how
+    many fit in memory, and takes a larger batch in pieces.
+    """
+
     def __init__(
         self,
         family: str,
@@ -60,22 +62,24 @@ class TrainStep:
         half: torch.dtype | None = None,
         sample: Examples | None = None,
     ) -> None:
-        """With a `sample` of the rows, a batch that would not fit in memory is taken in pieces."""
-        self.network, self.schedule, self.half = network, schedule, half
+        self.network = network
+        self.schedule = schedule
+        self.class_weights = class_weights
+        self.half = half
         self.rank, self.workers = devices.rank_and_workers()
         weight = next(filter(Tensor.is_floating_point, network.parameters()))
-        self.device, self.dtype, self.class_weights = weight.device, weight.dtype, class_weights
+        self.device, self.dtype = weight.device, weight.dtype
         self.synchronise()  # before the memory probe, since NCCL takes its memory at first use
 
         self.fast = models.family(family).fast(network, Kernels())
         self.can_capture = isinstance(self.fast, PackedNetwork) and has_fixed_shapes(self.device)
         self.optimisers = optimisers.for_recipe(network, schedule)
         self.scaler = torch.GradScaler(self.device.type, enabled=half == torch.float16)
-        # A number would be frozen into a graph.
+        # With graphs the learning rate is a tensor, since a number would be frozen into them.
         self.rate: Tensor | float = torch.zeros((), device=self.device) if self.can_capture else 0
 
         # A table needs no clipping, as its optimiser bounds each row's step.
-        tables, self.clipped = divide(network)
+        tables, self.clipped = network.trained_weights()
         for table in tables:
             table.sparse = self.device.type == "cpu"  # NCCL sums no sparse gradients
         sparse = [table.weight for table in tables if table.sparse]
@@ -90,10 +94,11 @@ class TrainStep:
             self.at_once = rows_that_fit(self._probe, network, sample, self.at_once)
 
     def step(self, batch: Examples, step: int, lr: float | None = None) -> Tensor:
-        """Both parts of a step, on this worker's share of a whole batch."""
+        """Take a whole step on this worker's share of a batch, and return the loss."""
         return self.learn(self.prepare(Share.of(batch, self.rank, self.workers)), step, lr)
 
     def prepare(self, share: Share) -> list[Backward]:
+        """Do the host's part of a step, and return a backward pass for each piece."""
         whole = self.class_weights[share.batch_labels].sum()
         return [
             self.way.prepare(piece, self.class_weights[piece.labels] / whole)
@@ -101,6 +106,7 @@ class TrainStep:
         ]
 
     def pieces(self, rows: Examples) -> list[Examples]:
+        """Cut the rows into even pieces that each fit in memory."""
         count = -(-len(rows) // self.at_once)
         return [rows.share(i, count) for i in range(count)]
 
@@ -115,7 +121,7 @@ class TrainStep:
         return loss * self.workers
 
     def direct_way(self, forward: Callable[[Ragged], Tensor], half: torch.dtype | None) -> Way:
-        """For a network that takes its ids to the device by itself."""
+        """Return the way to step for a network that takes its ids to the device by itself."""
 
         def loss(ids: Ragged, *targets: Tensor) -> Tensor:
             with devices.autocast(self.device, half):
@@ -130,7 +136,7 @@ class TrainStep:
         return Way(prepare, self.update)
 
     def packed_way(self) -> Way:
-        """For a packed network, whose strip is made on the host and so can be made ahead."""
+        """Return the way to step for a packed network, whose strip the host can make ahead."""
 
         def backward(tensors: list[Tensor]) -> Tensor:
             return self.backward(self.packed_loss, *send(tensors, self.device))
@@ -142,25 +148,29 @@ class TrainStep:
 
     @property
     def packed(self) -> PackedNetwork[Any]:
+        """The packed network, for a family that has one."""
         assert isinstance(self.fast, PackedNetwork)
         return self.fast
 
     def pack(self, rows: Examples, loss_weights: np.ndarray, size: Size) -> list[Tensor]:
-        """The inputs of `packed_loss`, on the host. A filler row has no part in the loss."""
+        """Make the inputs of `packed_loss`, on the host. A filler row has no part in the loss."""
         targets = self._targets(with_filler(rows.labels, size), with_filler(loss_weights, size))
         return pinned([*targets, *self.packed.layout.pack(rows.ids, size)], self.device)
 
     def packed_loss(self, labels: Tensor, loss_weights: Tensor, *strip: Tensor) -> Tensor:
+        """Return the loss of a strip."""
         with devices.autocast(self.device, self.half):
             return self._loss(self.packed.logits(Strip(*strip)), labels, loss_weights)
 
     def backward(self, loss_of: Callable[..., Tensor], *inputs: Any) -> Tensor:
+        """Add the gradients of `loss_of(*inputs)` to the weights', and return the loss."""
         self.fast.train()
         loss = loss_of(*inputs)
         self.scaler.scale(loss).backward()
         return loss.detach()
 
     def set_rate(self, lr: float) -> None:
+        """Set the learning rate of the next update."""
         self.rate = self.rate.fill_(lr) if isinstance(self.rate, Tensor) else lr
 
     def update(self) -> None:
@@ -191,7 +201,7 @@ class TrainStep:
                 dist.broadcast(tensor, 0)
 
     def state(self) -> dict[str, Tensor]:
-        """All that the next step depends on, beside its number."""
+        """Return all that the next step depends on, beside its number."""
         state = {f"network/{name}": value for name, value in self.network.state_dict().items()}
         for i, optimiser in enumerate(self.optimisers):
             for weight, slots in optimiser.state_dict()["state"].items():
@@ -200,7 +210,7 @@ class TrainStep:
         return state | {f"scaler/{name}": torch.tensor(value) for name, value in scaler.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        """Take up a checkpoint. The optimisers get new tensors, so no graph may be recorded yet."""
+        """Load a checkpoint. The optimisers get new tensors, so no graph may be recorded yet."""
         self.network.load_state_dict(under("network/", state))
         for i, optimiser in enumerate(self.optimisers):
             slots: dict[int, dict[str, Tensor]] = {}
@@ -211,6 +221,7 @@ class TrainStep:
         self._restore_scaler(state)
 
     def snapshot(self) -> dict[str, Tensor]:
+        """Return a copy of the state on the host, for `roll_back`."""
         return {name: tensor.to("cpu", copy=True) for name, tensor in self.state().items()}
 
     def roll_back(self, snapshot: dict[str, Tensor]) -> None:
@@ -233,7 +244,8 @@ class TrainStep:
             self.roll_back(before)
 
     def _restore_scaler(self, state: dict[str, Tensor]) -> None:
-        if scaler := under("scaler/", state):
+        scaler = under("scaler/", state)
+        if scaler:
             self.scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
 
     def _targets(self, labels: np.ndarray, loss_weights: np.ndarray) -> list[Tensor]:
@@ -267,10 +279,11 @@ class TrainStep:
 
 
 class Gradients:
-    """With `flat`, the dense ones are views of one buffer.
+    """Where a network's gradients lie, and how workers sum them.
 
-    Then one all-reduce sums them, and every CUDA graph finds them at the same addresses. One worker
-    on a CPU needs neither, and saves a few passes over the weights without.
+    With `flat`, the dense ones are views of one buffer. Then one all-reduce sums them, and every
+    CUDA graph finds them at the same addresses. One worker on a CPU needs neither, and saves a few
+    passes over the weights without.
     """
 
     def __init__(self, dense: Sequence[Tensor], sparse: Sequence[Tensor], flat: bool) -> None:
@@ -283,7 +296,10 @@ class Gradients:
                 weight.grad = part.view_as(weight)
 
     def sum_over_workers(self, in_bf16: bool) -> None:
-        """Gradients that came from bf16 arithmetic lose next to nothing by travelling in it."""
+        """Replace each gradient by its sum over all workers.
+
+        Gradients that came from bf16 arithmetic lose next to nothing by travelling in it.
+        """
         if self.buffer is not None:
             sent = self.buffer.to(torch.bfloat16) if in_bf16 else self.buffer
             dist.all_reduce(sent)
@@ -292,19 +308,21 @@ class Gradients:
             dist.all_reduce(table.grad)
 
     def clear(self) -> None:
+        """Zero the buffer, and drop the gradients that are not in it."""
         if self.buffer is not None:
             self.buffer.zero_()
         for weight in self.loose:
             weight.grad = None
 
 
-COPIES = 3  # of the weights, that the optimisers and the all-reduce have yet to make
-
-
 def rows_that_fit(
     backward: Callable[[Examples], object], network: nn.Module, sample: Examples, rows: int
 ) -> int:
-    """Halve `rows` until so many copies of the longest one fit. The network is left as it was."""
+    """Return how many rows a GPU can learn from at once, and leave the network as it was.
+
+    It halves `rows` until so many copies of the longest one fit. This is done before training
+    starts, because workers cannot go on from a step that failed half-way.
+    """
     statistics = [buffer.clone() for buffer in network.buffers()]
     trained = [weight for weight in network.parameters() if weight.requires_grad]
     while True:
@@ -324,5 +342,5 @@ def rows_that_fit(
 
 
 def longest_rows(sample: Examples, rows: int) -> Examples:
-    """So many copies of the longest row."""
+    """Return so many copies of the sample's longest row."""
     return sample.take(np.full(rows, sample.ids.lengths.argmax()))

@@ -24,6 +24,8 @@ RUN = 5  # the positions that the first dense layer takes or skips together
 
 
 class PackedCharCNN(PackedNetwork[CharCNN]):
+    """Char-CNN on a strip."""
+
     dropout: Tensor
 
     def __init__(self, plain: CharCNN, kernels: Kernels) -> None:
@@ -31,12 +33,18 @@ class PackedCharCNN(PackedNetwork[CharCNN]):
         own = -(-np.arange(plain.length + 1) // CELL)
         row_cells = int(own[-1]) + 1  # so that even the longest row ends in a constant cell
         self.layout = Layout(
-            plain.symbols, plain.length, CELL, own, row_cells, closing_cells=USED_UP
+            symbols=plain.symbols,
+            length=plain.length,
+            cell=CELL,
+            own_cells=own,
+            row_cells=row_cells,
+            closing_cells=USED_UP,
         )
         self.register_buffer("dropout", plain.table.new_tensor(plain.head[1].p), persistent=False)
 
     def logits(self, strip: Strip) -> Tensor:
-        net, stride = self.plain, POOL
+        net = self.plain
+        stride = POOL
         first, *convs = net.convs
         _, _, hidden, _, _, last = net.head
         assert isinstance(first, nn.Conv1d) and isinstance(hidden, nn.Linear)
@@ -74,22 +82,28 @@ class PackedCharCNN(PackedNetwork[CharCNN]):
             set_to(before)
 
     def _first_layer(self, strip: Strip, conv: nn.Conv1d) -> Tensor:
-        """Convolving one-hot columns is adding up rows of the weights. A blank adds nothing."""
+        """Apply the first convolution.
+
+        On one-hot columns that is adding up rows of the weights. A blank adds nothing.
+        """
         if self.takes_one_hot:
             x = self.one_hot(strip, first=1)
             weight = F.pad(conv.weight, (0, 0, 0, x.shape[1] - conv.in_channels))
             return convolve(x, weight, conv.bias, stride=1, padding=0)
 
         assert conv.bias is not None
-        table = F.pad(conv.weight.permute(2, 1, 0), (0, 0, 1, 0))  # [place, id, maps]
+        table = F.pad(conv.weight.permute(2, 1, 0), (0, 0, 1, 0))  # [tap, id, maps]
         table[0] += conv.bias
-        places = torch.arange(KERNELS[0], dtype=torch.int32, device=table.device)
-        bags = strip.ids.unfold(0, KERNELS[0], 1) + places * table.shape[1]
+        taps = torch.arange(KERNELS[0], dtype=torch.int32, device=table.device)
+        bags = strip.ids.unfold(0, KERNELS[0], 1) + taps * table.shape[1]
         add_up = _sums_of_rows if self.fixed else _SumsOfRows.apply
         return add_up(bags, table.flatten(0, 1))
 
     def _drop(self, x: Tensor) -> Tensor:
-        """With fixed shapes the share is a tensor, so that a check can turn it off in a graph."""
+        """Apply dropout.
+
+        With fixed shapes its share is a tensor, so that a check can turn it off in a graph.
+        """
         if not (self.fixed and self.training):
             return self.plain.head[1](x)
         is_kept = torch.rand(x.shape, device=x.device) >= self.dropout
@@ -101,11 +115,12 @@ def _sums_of_rows(bags: Tensor, table: Tensor, offsets: Tensor | None = None) ->
 
 
 class _SumsOfRows(torch.autograd.Function):
-    """Its gradient is a look-up too, which on a CPU is several times quicker than torch's way."""
+    """`_sums_of_rows` with a look-up for its gradient, which on a CPU is several times quicker."""
 
     @staticmethod
     def forward(context: Any, bags: Tensor, table: Tensor) -> Tensor:
-        context.bags, context.rows = bags, len(table)
+        context.bags = bags
+        context.rows = len(table)
         return _sums_of_rows(bags, table.detach())
 
     @staticmethod
@@ -116,7 +131,7 @@ class _SumsOfRows(torch.autograd.Function):
 
 
 def _runs(x: Frames, positions: int) -> tuple[list[Tensor], list[Tensor]]:
-    """The dense layer's input: of all rows, and then where they are all padding, of one."""
+    """Return the dense layer's input in runs: of all rows, then of one where all are padding."""
     level = x.level
     if level.fixed:
         return [x.padded(level.count(positions)).flatten(1)], []

@@ -1,8 +1,8 @@
-"""A strip's activations on the device, as one [frames, channels] matrix.
+"""A strip's activations on the device, and the arithmetic of a packed network's layers.
 
-The arithmetic of a packed network's layers, on any device and with gradients.
-
-Scoring on a CPU swaps in subclasses, whose weights are laid out once, or rounded to int8.
+The activations are one [frames, channels] matrix. `Kernels` runs on any device, with gradients.
+Scoring on an x86 CPU swaps in subclasses from `inference/onednn.py`, whose weights are laid out
+once, or rounded to int8.
 """
 
 import platform
@@ -24,6 +24,10 @@ from textray.models.packed.strip import (
     Layout,
     Strip,
 )
+
+# Whether torch's public oneDNN support is there. `inference/onednn.py` probes the private part.
+HAS_ONEDNN = platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
+LINE = 64  # frames in each of the short lines on which a CPU finds a kernel's gradient
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,9 @@ class Level:
 
     @classmethod
     def of(cls, strip: Strip, layout: Layout, stride: int, fixed: bool) -> Self:
-        """The level at which a frame stands for `stride` positions."""
-        each, length = layout.cell // stride, -(-layout.length // stride)
+        """Return the level at which a frame stands for `stride` positions."""
+        each = layout.cell // stride  # frames in a cell
+        length = -(-layout.length // stride)
         kinds = strip.kinds[:, None].expand(-1, each)
         within_length = torch.arange(each, device=kinds.device) <= (length - 1) % each
         is_own = (kinds == OWN) | ((kinds == LAST) & within_length)
@@ -67,7 +72,7 @@ class Level:
         )
 
     def of_whole_rows(self, length: int) -> Self:
-        """The same rows, each as a zero frame and then `length` frames of its own."""
+        """Return a level of the same rows, each a zero frame and then `length` of its own."""
         rows = len(self.starts)
         is_own = (self.count(length + 1) > 0).expand(rows, -1)
         is_real = self.own > 0
@@ -86,38 +91,45 @@ class Level:
 
     @property
     def fixed(self) -> bool:
+        """Whether no tensor's shape may depend on the data."""
         return self.others is None
 
     @property
     def longest(self) -> int:
-        """No row has a frame of its own from this position on."""
+        """The position from which no row has a frame of its own."""
         return self.length if self.fixed else int(self.own.max())
 
-    def places(self, positions: Tensor) -> Tensor:  # [positions] -> [rows, positions]
-        """The frame that holds each of these positions, in each padded row."""
+    def frames_at(self, positions: Tensor) -> Tensor:  # [positions] -> [rows, positions]
+        """Return the frame that holds each of these positions, in each padded row."""
         at_shared_edge = (positions >= self.edge) & (self.own < self.length)
         in_row = self.starts + torch.minimum(positions, self.own)
         return torch.where(at_shared_edge, positions + (self.first_edge_frame - self.edge), in_row)
 
     def count(self, end: int, start: int = 0) -> Tensor:
+        """Return the numbers from `start` up to `end`, on the strip's device."""
         return torch.arange(start, end, device=self.starts.device)
 
 
 @dataclass(frozen=True)
 class Frames:
+    """A strip's activations after some layer, and the level that says what each frame is."""
+
     values: Tensor  # [frames, channels]
     level: Level
     step: float | None = None  # what 1 stands for, in values that are rounded to bytes
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """Return a copy with `function` applied to the values."""
         return replace(self, values=function(self.values))
 
     def at(self, level: Level) -> Self:
+        """Return a copy at another level."""
         return replace(self, level=level)
 
     def reset(self) -> Self:
         """Put the constant and the zeros back between the rows, where a layer has left rubbish."""
-        values, level, frames = self.values, self.level, len(self.values)
+        values, level = self.values, self.level
+        frames = len(values)
         if level.others is None:
             between = level.is_constant[:frames] * values[level.source]
             return replace(self, values=torch.where(level.is_own[:frames], values, between))
@@ -125,12 +137,13 @@ class Frames:
         return replace(self, values=reset(values, level))
 
     def padded(self, positions: Tensor) -> Tensor:  # -> [rows, positions, channels]
-        places = self.level.places(positions)
-        taken = self.read(lambda values: values.index_select(0, places.flatten()))
-        return taken.unflatten(0, places.shape)
+        """Return the activations that the padded batch would have at these positions."""
+        indices = self.level.frames_at(positions)
+        taken = self.read(lambda values: values.index_select(0, indices.flatten()))
+        return taken.unflatten(0, indices.shape)
 
     def read(self, pick: Callable[[Tensor], Tensor]) -> Tensor:
-        """The numbers that the values which `pick` selects stand for."""
+        """Return the values that `pick` selects, as real numbers even if stored as bytes."""
         values = self.values
         if values.requires_grad:  # a shared frame's gradient has too many terms to sum in 16 bits
             values = values.to(torch.promote_types(values.dtype, torch.float32))
@@ -138,33 +151,8 @@ class Frames:
         return picked if self.step is None else picked * self.step
 
     def real(self) -> Tensor:
-        """The numbers that all the values stand for."""
+        """Return all the values, as real numbers even if they are stored as bytes."""
         return self.values if self.step is None else self.values * self.step
-
-
-def _reset_in_place(values: Tensor, level: Level) -> Tensor:
-    assert level.others is not None
-    between = level.is_constant[level.others] * values[level.source]
-    return values.index_copy_(0, level.others, between)
-
-
-class _Reset(torch.autograd.Function):
-    """Its gradient by hand takes one pass over the frames, where autograd's takes three."""
-
-    @staticmethod
-    def forward(context: Any, values: Tensor, level: Level) -> Tensor:
-        context.level = level
-        # The layer before may have saved these values, but the frames that change here pass it no
-        # gradient. So there is no need for a copy, and `data` keeps autograd from asking for one.
-        return _reset_in_place(values.data, level)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        level = context.level
-        of_values = gradient.index_fill(0, level.others, 0)
-        of_constants = gradient[level.others] * level.is_constant[level.others]
-        of_values[level.source] += of_constants.sum(dim=0)
-        return of_values, None
 
 
 def max_pool(values: Tensor, stride: int, fixed: bool) -> Tensor:
@@ -189,25 +177,23 @@ def as_image(values: Tensor) -> Tensor:  # [frames, channels] -> [1, channels, 1
 
 
 def from_image(image: Tensor) -> Tensor:
+    """Undo `as_image`."""
     return image.permute(0, 2, 3, 1).flatten(0, 2)
 
 
-def _listed(mask: Tensor) -> Tensor:
-    return mask.flatten().nonzero()[:, 0]
-
-
-HAS_ONEDNN = platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
-LINE = 64  # frames
-
-
 class Kernels:
+    """The layers of a packed network, by torch's public operators."""
+
     def conv(
         self, x: Frames, layer: nn.Conv1d, norm: nn.BatchNorm1d | None = None, relu: bool = True
     ) -> Frames:
         """Apply a layer to the whole strip. If it strides, `x` has the level of its output."""
-        values, stride, padding = x.values, layer.stride[0], int(layer.padding[0])
+        values = x.values
+        stride = layer.stride[0]
+        padding = int(layer.padding[0])
         if layer.kernel_size == (1,):  # with a stride, oneDNN's gradient writes past its buffer
-            values, stride = values[::stride].contiguous(), 1
+            values = values[::stride].contiguous()
+            stride = 1
         in_lines = torch.is_grad_enabled() and not x.level.fixed
         apply = _ConvolutionOnCPU.apply if in_lines else convolve
         y = apply(values, layer.weight, layer.bias, stride, padding)
@@ -216,7 +202,11 @@ class Kernels:
         return Frames(F.relu(y, inplace=norm is not None) if relu else y, x.level)
 
     def dense(self, layer: nn.Linear, *runs: Tensor, blank: Sequence[Tensor] = ()) -> Tensor:
-        """The layer and its ReLU, on runs of columns. The last may be the empty text's, for all."""
+        """Apply a layer and its ReLU to an input that comes in runs of columns.
+
+        The runs in `blank` come last. They are the empty text's, and have one row that stands for
+        all.
+        """
         parts = [torch.cat([*each], dim=1) for each in (runs, blank) if each]
         widths = [part.shape[1] for part in parts]
         weights = layer.weight.split(widths, dim=1) if len(parts) > 1 else [layer.weight]
@@ -225,11 +215,44 @@ class Kernels:
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
+    """Apply a 1-D convolution to a [frames, channels] matrix."""
     return from_image(F.conv2d(as_image(x), weight[:, :, None], bias, (1, stride), (0, padding)))
 
 
+def _reset_in_place(values: Tensor, level: Level) -> Tensor:
+    assert level.others is not None
+    between = level.is_constant[level.others] * values[level.source]
+    return values.index_copy_(0, level.others, between)
+
+
+class _Reset(torch.autograd.Function):
+    """`Frames.reset` with a written-out gradient, which takes one pass to autograd's three."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, level: Level) -> Tensor:
+        context.level = level
+        # The layer before may have saved these values, but the frames that change here pass it no
+        # gradient. So there is no need for a copy, and `data` keeps autograd from asking for one.
+        return _reset_in_place(values.data, level)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        level = context.level
+        of_values = gradient.index_fill(0, level.others, 0)
+        of_constants = gradient[level.others] * level.is_constant[level.others]
+        of_values[level.source] += of_constants.sum(dim=0)
+        return of_values, None
+
+
+def _listed(mask: Tensor) -> Tensor:
+    return mask.flatten().nonzero()[:, 0]
+
+
 class _ConvolutionOnCPU(torch.autograd.Function):
-    """oneDNN finds the weights' gradient up to three times as fast on short lines as on a strip."""
+    """`convolve`, with a backward pass that cuts the strip into short lines.
+
+    oneDNN finds the weights' gradient up to three times as fast on those as on a strip.
+    """
 
     @staticmethod
     def forward(
@@ -242,21 +265,32 @@ class _ConvolutionOnCPU(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), stride, padding = context.saved_tensors, context.stride, context.padding
+        x, weight = context.saved_tensors
+        stride, padding = context.stride, context.padding
 
-        def gradients(of_output: Tensor, image: Tensor, padding: int, *wanted: bool) -> Any:
-            geometry = (1, stride), (0, padding), (1, 1), False, (0, 0), 1
+        def gradients(of_output: Tensor, image: Tensor, padding: int, wanted: list[bool]) -> Any:
+            """Return those that are `wanted` of the input's, the weight's and the bias's."""
             return torch.ops.aten.convolution_backward(
-                of_output, image, weight, [len(weight)], *geometry, wanted
+                of_output,
+                image,
+                weight,
+                bias_sizes=[len(weight)],
+                stride=(1, stride),
+                padding=(0, padding),
+                dilation=(1, 1),
+                transposed=False,
+                output_padding=(0, 0),
+                groups=1,
+                output_mask=wanted,
             )
 
-        of_x, _, _ = gradients(as_image(gradient), as_image(x), padding, True, False, False)
+        of_x, _, _ = gradients(as_image(gradient), as_image(x), padding, [True, False, False])
         lines = -(-len(gradient) // LINE)
-        inputs = _lines(x, lines, LINE * stride, (LINE - 1) * stride + weight.shape[-1], padding)
-        outputs = _lines(gradient, lines, LINE, LINE, 0)
-        _, of_weight, of_bias = gradients(
-            outputs, inputs, 0, False, True, context.needs_input_grad[2]
-        )
+        input_width = (LINE - 1) * stride + weight.shape[-1]
+        inputs = _lines(x, lines, step=LINE * stride, width=input_width, padding=padding)
+        outputs = _lines(gradient, lines, step=LINE, width=LINE, padding=0)
+        has_bias = context.needs_input_grad[2]
+        _, of_weight, of_bias = gradients(outputs, inputs, 0, [False, True, has_bias])
         return from_image(of_x), of_weight[:, :, 0], of_bias, None, None
 
 
@@ -264,14 +298,17 @@ def _lines(x: Tensor, lines: int, step: int, width: int, padding: int) -> Tensor
     """Cut frames into images, [lines, channels, 1, width], with zeros before and after them."""
     if step == width and len(x) == lines * width:
         return x.reshape(lines, 1, width, -1).permute(0, 3, 1, 2)
-    places = (torch.arange(lines)[:, None] * step + torch.arange(width) - padding).flatten()
-    inside = places.clamp(0, len(x) - 1)
-    cut = x.index_select(0, inside).index_fill_(0, (places != inside).nonzero()[:, 0], 0)
+    indices = (torch.arange(lines)[:, None] * step + torch.arange(width) - padding).flatten()
+    inside = indices.clamp(0, len(x) - 1)
+    cut = x.index_select(0, inside).index_fill_(0, (indices != inside).nonzero()[:, 0], 0)
     return cut.view(lines, 1, width, -1).permute(0, 3, 1, 2)
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """On AMD's processors, torch's usual product runs at under half the rate of oneDNN's."""
+    """Apply a linear layer, by oneDNN where it can.
+
+    On AMD's processors, torch's usual product runs at under half the rate of oneDNN's.
+    """
     in_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if HAS_ONEDNN and x.is_cpu and in_float32 and len(x) > 1 and not torch.compiler.is_compiling():
         return F.linear(x.to_mkldnn(), weight, bias).to_dense()
@@ -279,7 +316,10 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _batch_norm(x: Tensor, weights: Tensor, norm: nn.BatchNorm1d) -> Tensor:
-    """Each frame counts once for every position that it stands for in the padded batch."""
+    """Apply batch norm in training, and update its running statistics.
+
+    Each frame counts once for every position that it stands for in the padded batch.
+    """
     positions = weights.sum(dtype=norm.weight.dtype)
     with torch.autocast(x.device.type, enabled=False):
         y, mean, variance = _WeightedNorm.apply(
@@ -296,7 +336,7 @@ def _batch_norm(x: Tensor, weights: Tensor, norm: nn.BatchNorm1d) -> Tensor:
 
 
 class _WeightedNorm(torch.autograd.Function):
-    """Its gradient by hand takes half as many passes over the frames as autograd's."""
+    """Weighted batch norm with a written-out gradient, which takes half of autograd's passes."""
 
     @staticmethod
     def forward(

@@ -25,16 +25,17 @@ ONE_HOT_SYMBOLS = 512
 
 
 class PackedNetwork(nn.Module, Generic[N]):
-    """It computes the function of the `plain` network, with that network's own weights."""
+    """A network that computes the `plain` one's function on a strip, with the same weights."""
 
     layout: Layout
 
     def __init__(self, plain: N, kernels: Kernels) -> None:
         super().__init__()
-        self.plain, self.kernels = plain, kernels
+        self.plain = plain
+        self.kernels = kernels
 
     def logits(self, strip: Strip) -> Tensor:  # -> [rows with filler, classes]
-        """The device's part of `forward`."""
+        """Return the logits of a strip. This is the device's part of `forward`."""
         raise NotImplementedError
 
     def forward(self, ids: Ragged) -> Tensor:
@@ -42,7 +43,7 @@ class PackedNetwork(nn.Module, Generic[N]):
         return self.logits(Strip(*send(strip, self.plain.table.device)))[: len(ids)]
 
     def plain_logits(self, ids: Ragged) -> Tensor:
-        """The same by the padded network, which is the definition."""
+        """Return the logits by the padded network, which is the definition."""
         [padded] = send([torch.from_numpy(ids.padded(self.plain.length))], self.plain.table.device)
         return self.plain(padded)
 
@@ -53,35 +54,42 @@ class PackedNetwork(nn.Module, Generic[N]):
 
     @property
     def fixed(self) -> bool:
+        """Whether its device needs shapes that do not depend on the data."""
         return has_fixed_shapes(self.plain.table.device)
 
     def size_for(self, ids: Ragged) -> Size:
-        """The size that they need, rounded up so that shapes repeat."""
+        """Return the size of strip for these rows, rounded up so that shapes repeat."""
         rows, cells = self.layout.needed(ids)
         if self.fixed:
             return Size(rounded_up(rows, FIXED_SIZES), rounded_up(cells, FIXED_SIZES))
         return Size(rows, rounded_up(cells, FLEXIBLE_SIZES))
 
     def level(self, strip: Strip, stride: int) -> Level:
+        """Return the strip's level at which a frame stands for `stride` positions."""
         return Level.of(strip, self.layout, stride, self.fixed)
 
     @property
     def takes_one_hot(self) -> bool:
+        """Whether to multiply by one-hot rows in place of looking ids up."""
         return self.fixed and self.layout.symbols <= ONE_HOT_SYMBOLS
 
     def one_hot(self, strip: Strip, first: int) -> Tensor:  # -> [positions, columns]
-        """A column for each symbol from `first` on, and empty ones up to a multiple of 8."""
+        """One-hot encode the symbols from `first` on, padded to a multiple of 8 columns."""
         columns = -(-(self.layout.symbols - first) // 8) * 8
         symbols = torch.arange(first, first + columns, device=strip.ids.device)
         return (strip.ids[:, None] == symbols).to(self.plain.table.dtype)
 
 
 def has_fixed_shapes(device: torch.device) -> bool:
+    """Whether this device needs shapes that do not depend on the data, as a GPU does."""
     return device.type not in FLEXIBLE_DEVICES
 
 
 def pinned(tensors: Iterable[Tensor], device: torch.device) -> list[Tensor]:
-    """Host tensors that a GPU can copy while the host goes on. torch reuses the buffers."""
+    """Pin host tensors, so that a GPU can copy them while the host goes on.
+
+    torch reuses the buffers.
+    """
     if device.type != "cuda":
         return list(tensors)
     with torch.cuda.device(device):  # or another thread would open a context on the first card

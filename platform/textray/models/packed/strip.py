@@ -28,10 +28,13 @@ SOURCE_CELL, FIRST_EDGE_CELL = 1, 3  # `*` and `e` above
 
 
 class Size(NamedTuple):
+    """How many rows and cells a strip has room for."""
+
     rows: int
     cells: int
 
     def holds(self, other: Self) -> bool:
+        """Whether a batch that needs `other` fits in a strip of this size."""
         return other.rows <= self.rows and other.cells <= self.cells
 
 
@@ -60,6 +63,7 @@ class Layout:
 
     @property
     def opening_cells(self) -> int:
+        """The cells at a strip's start that all rows share: the constant and the right edge."""
         return FIRST_EDGE_CELL + self.edge_cells + self.zero_cells
 
     @property
@@ -68,18 +72,21 @@ class Layout:
         return self.opening_cells + self.closing_cells
 
     def spans(self, lengths: np.ndarray) -> np.ndarray:
-        """The cells that texts of these lengths take up."""
+        """Return the cells that texts of these lengths take up."""
         own, is_short = self._own(lengths)
         return own + is_short + self.zero_cells
 
     def needed(self, ids: Ragged) -> Size:
+        """Return the smallest size of strip that holds these rows."""
         return Size(len(ids), self.spare_cells + int(self.spans(ids.lengths).sum()))
 
     def pack(self, ids: Ragged, size: Size) -> Strip:
+        """Lay the rows out as a strip of the given size, on the host."""
         lengths = ids.lengths
         own, is_short = self._own(lengths)
         bounds = self.opening_cells + offsets_of(self.spans(lengths))
-        starts, own_ends = bounds[:-1], bounds[:-1] + own
+        starts = bounds[:-1]
+        own_ends = starts + own
 
         values = np.full(size.cells * self.cell, PADDING, self._id_type)
         values[_within(starts * self.cell, lengths, len(values))] = ids.values
@@ -104,14 +111,17 @@ class Layout:
         return np.uint8 if self.symbols <= 256 else np.int32
 
     def _own(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's own cells, and whether a constant one follows. If not, it keeps them all."""
+        """Return each row's own cells, and whether a constant one follows.
+
+        If none does, the row keeps all the cells of a padded row.
+        """
         reached = self.own_cells[lengths]
         is_short = reached < self.row_cells - self.edge_cells
         return np.where(is_short, reached, self.row_cells), is_short
 
 
 def with_filler(by_row: np.ndarray, size: Size) -> np.ndarray:
-    """One value for each row of a strip, with 0 for its filler rows."""
+    """Extend one value for each row to the rows of a strip, with 0 for the filler rows."""
     filled = np.zeros(size.rows, by_row.dtype)
     filled[: len(by_row)] = by_row
     return filled
@@ -124,8 +134,11 @@ def rounded_up(count: int, sizes: int) -> int:
 
 
 def _within(starts: np.ndarray, lengths: np.ndarray, total: int) -> np.ndarray:
-    """A mask of `total` places, true in the given runs. It is far quicker than listing them."""
+    """Return a mask of length `total`, true in the given runs. It is far quicker than a list."""
     bounds = np.empty(2 * len(starts) + 2, np.int64)
-    bounds[0], bounds[1:-1:2], bounds[2:-1:2], bounds[-1] = 0, starts, starts + lengths, total
+    bounds[0] = 0
+    bounds[1:-1:2] = starts
+    bounds[2:-1:2] = starts + lengths
+    bounds[-1] = total
     is_run = np.arange(len(bounds) - 1) % 2 == 1
     return np.repeat(is_run, np.diff(bounds))

@@ -13,16 +13,19 @@ from textray.models.packed.network import PackedNetwork
 from textray.models.packed.strip import Layout, Strip
 from textray.models.vdcnn import VDCNN, Block, ConvNorm, K, KMaxHalf
 
-CELL = 8
+CELL = 8  # positions in a frame of the last layer, after three halvings
 
 
 class PackedVDCNN(PackedNetwork[VDCNN]):
+    """VDCNN on a strip."""
+
     def __init__(self, plain: VDCNN, kernels: Kernels) -> None:
         super().__init__(plain, kernels)
         self.layout = _layout(plain)
 
     def logits(self, strip: Strip) -> Tensor:
-        net, stride = self.plain, 1
+        net = self.plain
+        stride = 1
         x = Frames(self._embed(strip), self.level(strip, stride)).reset()
         x = self.kernels.conv(x, net.stem, relu=False).reset()
         for layer in net.body:
@@ -63,15 +66,17 @@ class PackedVDCNN(PackedNetwork[VDCNN]):
 
 
 def _strides(layer: nn.Module) -> list[int]:
-    """The strides of a layer's windows, each of which is 3 wide and padded by 1."""
+    """Return the strides of a layer's windows, each of which is 3 wide and padded by 1."""
     return [layer.first.conv.stride[0], 1] if isinstance(layer, Block) else [2]
 
 
 def _layout(net: VDCNN) -> Layout:
-    """Follow a text's end and the row's right edge through the layers, as both spread."""
+    """Work out the layout, by following a text's end and the right edge through the layers."""
     packed = takewhile(lambda layer: not isinstance(layer, KMaxHalf), net.body)
     strides = [1, *(stride for layer in packed for stride in _strides(layer))]
-    reached, first_at_edge, positions_in_frame = np.arange(net.length + 1), net.length, 1
+    reached = np.arange(net.length + 1)  # by a text's length, the frames that it reaches
+    first_at_edge = net.length
+    positions_in_frame = 1
     for stride in strides:
         reached = reached // stride + 1
         first_at_edge = max(-(-(first_at_edge - 1) // stride), 0)
@@ -90,7 +95,7 @@ def _layout(net: VDCNN) -> Layout:
 
 
 def _halve_by_kmax(x: Frames, layer: KMaxHalf) -> Frames:
-    """k-max moves frames about, so from here on each row keeps all of its own."""
+    """Halve each row by k-max. That moves frames about, so from here on each row keeps them all."""
     rows = x.padded(x.level.count(x.level.length))
     halved = layer(rows.transpose(1, 2)).transpose(1, 2)  # [rows, length, channels]
     level = x.level.of_whole_rows(halved.shape[1])
@@ -98,7 +103,10 @@ def _halve_by_kmax(x: Frames, layer: KMaxHalf) -> Frames:
 
 
 def _kmax(x: Frames) -> Tensor:  # -> [rows, channels, K]
-    """The earliest of equals wins, so of the constant frames only the first K can be chosen."""
+    """Apply the last k-max pooling.
+
+    The earliest of equals wins, so of the constant frames only the first K can be chosen.
+    """
     level = x.level
     early = level.count(min(level.longest + K, level.edge))
     positions = torch.cat([early, level.count(level.length, start=level.edge)])
@@ -109,6 +117,6 @@ def _kmax(x: Frames) -> Tensor:  # -> [rows, channels, K]
         return candidates.gather(-1, best)
 
     # Reading the chosen frames from the strip itself spares the gradient all the others.
-    places = level.places(positions).gather(1, best.flatten(1)).view_as(best).transpose(1, 2)
-    chosen = x.read(lambda values: values.gather(0, places.flatten(0, 1)))
+    indices = level.frames_at(positions).gather(1, best.flatten(1)).view_as(best).transpose(1, 2)
+    chosen = x.read(lambda values: values.gather(0, indices.flatten(0, 1)))
     return chosen.unflatten(0, (-1, K)).transpose(1, 2)

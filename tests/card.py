@@ -1,5 +1,7 @@
 """A CPU that is treated as a GPU: its shapes are fixed, and it records and replays graphs."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 import torch
@@ -26,10 +28,23 @@ both_families = pytest.mark.parametrize("model", [*MODELS.values()][:2], ids=[*M
 
 
 def pretend(monkeypatch):
+    """Treat the CPU as a GPU for the rest of a test."""
     monkeypatch.setattr(network, "FLEXIBLE_DEVICES", set())
     monkeypatch.setattr(gpu, "Recorder", TapeRecorder)
     for module in frames, engine:
         monkeypatch.setattr(module, "HAS_ONEDNN", False)
+
+
+@contextmanager
+def waiting_forbidden(device):
+    """Raise if the host waits for the device meanwhile."""
+    if device.type == "cuda":
+        with gpu._waiting_forbidden():
+            yield
+    else:
+        with Tape() as tape:
+            yield
+        tape.check_no_wait()
 
 
 class Tape(TorchDispatchMode):
@@ -59,6 +74,11 @@ class Tape(TorchDispatchMode):
 
         return [list(map(frozen, tree_leaves(call))) for call in self.calls]
 
+    def check_no_wait(self):
+        waits = {torch.ops.aten._local_scalar_dense.default, torch.ops.aten.nonzero.default}
+        if waits & set(self.operators):
+            raise RuntimeError("The host waited for the card.")
+
     def replay(self):
         """As a graph does: on the same memory, with the same numbers, and with no Python."""
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -70,6 +90,8 @@ class Tape(TorchDispatchMode):
 
 
 class TapeRecorder:
+    """The stand-in for `gpu.Recorder`."""
+
     def __init__(self, device):
         pass
 
@@ -77,9 +99,7 @@ class TapeRecorder:
         work()
         with Tape() as tape:
             result = work()
-        waits = {torch.ops.aten._local_scalar_dense.default, torch.ops.aten.nonzero.default}
-        if waits & set(tape.operators):
-            raise RuntimeError("The host waited for the card in a recording.")
+        tape.check_no_wait()
 
         def replay():
             tape.replay()
@@ -96,7 +116,8 @@ class Rerunner(TapeRecorder):
         return work
 
 
-def learner(model, net, rows, half=None, sample=None, **recipe):
+def new_trainer(model, net, rows, half=None, sample=None, **recipe):
+    """Return a `TrainStep` for batches of so many rows, with uneven class weights."""
     schedule = Schedule.of(Recipe(batch_size=rows, **recipe), rows, TrainingDefaults())
     return TrainStep(model.family, net, schedule, np.array([1.0, 2, 3]), half, sample)
 

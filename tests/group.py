@@ -25,13 +25,13 @@ class Crash(Exception):
 
 
 def fit_until(task, last_step):
-    """The labels and ids of each batch that was drawn. It crashes after `last_step`."""
+    """Train, crash after `last_step`, and return the labels and ids of each batch drawn."""
     learn, share, seen = TrainStep.learn, Batches.share, {}
 
-    def crashing(learner, pieces, number, *lr):
+    def crashing(trainer, pieces, number, *lr):
         if number == last_step:
             raise Crash
-        return learn(learner, pieces, number, *lr)
+        return learn(trainer, pieces, number, *lr)
 
     def watched(batches, number, **whose):
         drawn = share(batches, number, **whose)
@@ -48,7 +48,7 @@ def fit_until(task, last_step):
 
 
 def run(workers, meeting, plan):
-    """`plan` lists tasks, each with the step at which to crash or None."""
+    """Train on so many processes. `plan` lists tasks, each with the step to crash at, or None."""
     torch.multiprocessing.spawn(_member, (workers, meeting, plan), workers)
 
 
@@ -65,25 +65,25 @@ def _member(rank, workers, meeting, plan):
 
 
 def own_learner(network, schedule):
-    """torch hands a network to other processes in shared memory."""
+    """Return a trainer on a copy of the network, which torch hands over in shared memory."""
     return TrainStep("charcnn", copy.deepcopy(network), schedule, np.array([1.0, 2, 3]))
 
 
-def step_in_pieces(rank, meeting, learner_for, batch, out):
+def step_in_pieces(rank, meeting, trainer_for, batch, out):
     """Of two workers, the second has room for two rows at a time.
 
     A last step in bf16 must send all gradients at once, in bf16.
     """
     dist.init_process_group("gloo", f"file://{meeting}", world_size=2, rank=rank)
-    learner = learner_for()
-    learner.at_once = [len(batch), 2][rank]
+    trainer = trainer_for()
+    trainer.at_once = [len(batch), 2][rank]
     for step in range(2):
-        learner.step(batch, step)
-    torch.save(learner.network.state_dict(), out / str(rank))
+        trainer.step(batch, step)
+    torch.save(trainer.network.state_dict(), out / str(rank))
 
-    learner.half = torch.bfloat16
+    trainer.half = torch.bfloat16
     with mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as all_reduce:
-        learner.step(batch, 2)
+        trainer.step(batch, 2)
     assert [call.args[0].dtype for call in all_reduce.call_args_list] == [torch.bfloat16]
     dist.destroy_process_group()
 
@@ -92,27 +92,27 @@ def fit_on_unlike_cards(rank, meeting, task):
     """Each worker saves the way and the precision that it took, and its last step's weights."""
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{meeting}", world_size=2, rank=rank)
-    card.pretend(patch := pytest.MonkeyPatch())
-    mixed_precision, choose_way, learn = (
-        devices.mixed_precision,
-        startup.choose_way,
-        TrainStep.learn,
-    )
+    patch = pytest.MonkeyPatch()
+    card.pretend(patch)
+    mixed_precision = devices.mixed_precision
+    choose_way = startup.choose_way
+    learn = TrainStep.learn
     patch.setattr(devices, "has_bf16", lambda _: rank == 0)
     patch.setattr(devices, "mixed_precision", lambda _: mixed_precision(torch.device("cuda")))
-    seconds, found = iter(0.5**n for n in range(9)), {}
+    seconds = iter(0.5**n for n in range(9))
+    found = {}
     patch.setattr(startup, "least_seconds", lambda *_: next(seconds))
     if rank == 1:
         patch.setattr(startup, "captured_way", None)
 
-    def watched_choice(learner, *job):
-        chosen = choose_way(learner, *job)
-        found.update(way=chosen.name, half=str(learner.half))
+    def watched_choice(trainer, *job):
+        chosen = choose_way(trainer, *job)
+        found.update(way=chosen.name, half=str(trainer.half))
         return chosen
 
-    def watched_step(learner, *step):
-        loss = learn(learner, *step)
-        found["weights"] = [weight.detach().clone() for weight in learner.network.parameters()]
+    def watched_step(trainer, *step):
+        loss = learn(trainer, *step)
+        found["weights"] = [weight.detach().clone() for weight in trainer.network.parameters()]
         return loss
 
     patch.setattr(startup, "choose_way", watched_choice)

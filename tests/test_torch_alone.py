@@ -26,6 +26,7 @@ def make(tmp_path):
     return make
 
 
+@pytest.mark.slow
 def test_make_gpu_does_what_it_can_without_ray_and_says_what_it_skipped(make, tmp_path):
     printed = make("gpu", f"RESULTS={tmp_path}", PYTEST_ADDOPTS="--collect-only -v")
     summary = (tmp_path / "summary.txt").read_text()

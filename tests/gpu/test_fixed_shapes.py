@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import card
-from card import MODELS, Tape, both_families, every_model, learner, random_batch, random_batches
-from samples import GPU, TINY, config, examples, random_ids, reviews, seasoned
+from card import MODELS, Tape, both_families, every_model, new_trainer, random_batch, random_batches
+from samples import TINY, config, examples, random_ids, reviews, seasoned
 from textray import models
 from textray.inference import devices, gpu, network
 from textray.inference.engine import Engine
@@ -92,19 +92,19 @@ def test_the_devices_part_of_a_step_asks_for_no_value(model, recipe, monkeypatch
     for kernel in "_fused_adamw_", "_fused_sgd_":
         monkeypatch.setattr(torch, kernel, lambda *_, lr, **__: rates.append(lr))
 
-    ours = learner(model, seasoned(model).to("meta"), 3, recipe=recipe)
-    assert ours.step(random_batch([5, 60, 0]), 0).is_meta
+    trainer = new_trainer(model, seasoned(model).to("meta"), 3, recipe=recipe)
+    assert trainer.step(random_batch([5, 60, 0]), 0).is_meta
     assert rates and all(rate.is_meta for rate in rates)
 
 
-def taped_step(ours, batch, rate):
+def taped_step(trainer, batch, rate):
     """The forward and backward pass, and the update."""
-    inputs = ours.pack(batch, np.full(len(batch), 1 / len(batch)), Size(rows=8, cells=400))
-    ours.set_rate(rate)
+    inputs = trainer.pack(batch, np.full(len(batch), 1 / len(batch)), Size(rows=8, cells=400))
+    trainer.set_rate(rate)
     with Tape() as backward:
-        ours.backward(ours.packed_loss, *inputs)
+        trainer.backward(trainer.packed_loss, *inputs)
     with Tape() as update:
-        ours.update()
+        trainer.update()
     return backward, update
 
 
@@ -112,19 +112,20 @@ def taped_step(ours, batch, rate):
 @pytest.mark.parametrize("half", [None, torch.float16])
 def test_two_batches_and_rates_of_one_size_run_the_same_operators(model, half, monkeypatch):
     card.pretend(monkeypatch)
-    ours = learner(model, seasoned(model), 8, half)
-    taped_step(ours, random_batch([9]), 0.3)  # in which the optimisers make their state
-    first = taped_step(ours, random_batch([5, 60, 0]), 0.1)
-    second = taped_step(ours, random_batch([model.encoder.length, 1, 2, 33, 7], seed=1), 0.002)
+    trainer = new_trainer(model, seasoned(model), 8, half)
+    taped_step(trainer, random_batch([9]), 0.3)  # in which the optimisers make their state
+    first = taped_step(trainer, random_batch([5, 60, 0]), 0.1)
+    second = taped_step(trainer, random_batch([model.encoder.length, 1, 2, 33, 7], seed=1), 0.002)
     assert [tape.outline for tape in first] == [tape.outline for tape in second]
 
 
+@pytest.mark.slow
 def test_vdcnn_9_takes_few_operators(monkeypatch):
     card.pretend(monkeypatch)
     model = config(length=1024)
-    ours = learner(model, network.build(model), 8)
+    trainer = new_trainer(model, network.build(model), 8)
     for _ in range(2):
-        backward, update = taped_step(ours, random_batch([450, 30]), 0.1)
+        backward, update = taped_step(trainer, random_batch([450, 30]), 0.1)
     assert len(backward.operators) <= 650
     assert len(update.operators) <= 80
 
@@ -132,31 +133,34 @@ def test_vdcnn_9_takes_few_operators(monkeypatch):
 @both_families
 @pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("recipe", ["default", "paper"])
-@pytest.mark.parametrize("gpu", [GPU])
-def test_the_host_never_waits_in_a_step(model, half, recipe, gpu):
-    ours = learner(model, seasoned(model).to(gpu), 8, half, recipe=recipe)
-    ours.step(batch := examples(reviews(8), model), 0)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        loss = ours.step(batch, 1)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+def test_the_host_never_waits_in_a_step(model, half, recipe, device):
+    """A card raises at any wait. The stand-in sees only the operators that ask for a value."""
+    trainer = new_trainer(model, seasoned(model).to(device), 8, half, recipe=recipe)
+    batch = examples(reviews(8), model)
+    trainer.step(batch, 0)
+    with card.waiting_forbidden(device):
+        loss = trainer.step(batch, 1)
     assert loss.isfinite()
+
+
+def test_a_wait_for_the_card_is_noticed(device):
+    with pytest.raises(RuntimeError), card.waiting_forbidden(device):
+        torch.ones(1, device=device).item()
 
 
 def assert_capturing_changes_nothing(model, device, recipe, compiling):
     """The batches fill the first graph, the second, and neither, and each has its own rate."""
     net, length = seasoned(model).double().to(device), model.encoder.length
-    eager, ours = (learner(model, copy.deepcopy(net), 8, recipe=recipe) for _ in range(2))
+    eager, trainer = (new_trainer(model, copy.deepcopy(net), 8, recipe=recipe) for _ in range(2))
     batches = [*random_batches(model, 2, 8), random_batch([length] * 5), random_batch([length] * 8)]
-    cells = [ours.packed.layout.needed(batch.ids).cells for batch in batches]
+    cells = [trainer.packed.layout.needed(batch.ids).cells for batch in batches]
     sizes = [Size(8, max(cells[:2])), Size(8, max(cells[:3]) + 1)]
-    with ours.unchanged():
-        ours.way = startup.captured_way(ours, sizes, random_batch([1, 2]), compiling)
+    with trainer.unchanged():
+        trainer.way = startup.captured_way(trainer, sizes, random_batch([1, 2]), compiling)
     for step, batch in enumerate(batches):
-        losses = [each.step(batch, step, lr=1e-4 * (step + 1)) for each in (ours, eager)]
+        losses = [each.step(batch, step, lr=1e-4 * (step + 1)) for each in (trainer, eager)]
         torch.testing.assert_close(*losses)
-    torch.testing.assert_close(ours.state(), eager.state(), rtol=1e-6, atol=1e-7)
+    torch.testing.assert_close(trainer.state(), eager.state(), rtol=1e-6, atol=1e-7)
 
 
 @every_model
@@ -166,6 +170,7 @@ def test_captured_steps_are_the_eager_ones(model, device, recipe):
 
 
 @both_families
+@pytest.mark.slow
 def test_a_step_compiles_whole_and_learns_the_same(model, device, monkeypatch):
     if device.type == "cpu":  # where Inductor would take minutes
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
@@ -175,10 +180,10 @@ def test_a_step_compiles_whole_and_learns_the_same(model, device, monkeypatch):
 
 def test_a_captured_step_drops_out_by_the_step_and_not_by_the_replay(device):
     model = config("charcnn", **TINY)
-    ours, batch = learner(model, seasoned(model).to(device), 8), random_batch([40] * 8)
-    with ours.unchanged():
-        ours.way = startup.captured_way(ours, [Size(8, 64)], batch, compiling=False)
-    first, other, again = (ours.step(batch, step, lr=0).item() for step in (1, 2, 1))
+    trainer, batch = new_trainer(model, seasoned(model).to(device), 8), random_batch([40] * 8)
+    with trainer.unchanged():
+        trainer.way = startup.captured_way(trainer, [Size(8, 64)], batch, compiling=False)
+    first, other, again = (trainer.step(batch, step, lr=0).item() for step in (1, 2, 1))
     assert first == pytest.approx(again, rel=1e-5) and first != pytest.approx(other, rel=1e-5)
 
 
@@ -186,12 +191,14 @@ def test_a_captured_step_drops_out_by_the_step_and_not_by_the_replay(device):
 @pytest.mark.parametrize("family", ["charcnn", "vdcnn"])
 def test_mixed_precision_lowers_the_loss(family, half, device):
     model = config(family, **TINY)
-    batch, pace = examples(reviews(8), model), TrainingDefaults.at_width(**TINY)
-    schedule = Schedule.of(Recipe(epochs=40), 8, pace)
-    ours = TrainStep(family, seasoned(model).to(device), schedule, np.ones(3), half)
-    with ours.unchanged():
-        ours.way = startup.captured_way(ours, startup.sizes_for(ours, [batch]), batch, False)
-    losses = [ours.step(batch, step).item() for step in range(40)]
+    batch, defaults = examples(reviews(8), model), TrainingDefaults.at_width(**TINY)
+    schedule = Schedule.of(Recipe(epochs=40), 8, defaults)
+    trainer = TrainStep(family, seasoned(model).to(device), schedule, np.ones(3), half)
+    with trainer.unchanged():
+        trainer.way = startup.captured_way(
+            trainer, startup.sizes_for(trainer, [batch]), batch, False
+        )
+    losses = [trainer.step(batch, step).item() for step in range(40)]
     assert np.mean(losses[-5:]) < 0.7 * np.mean(losses[:5])
 
 
@@ -199,23 +206,24 @@ def test_mixed_precision_lowers_the_loss(family, half, device):
 def test_an_overflow_in_fp16_moves_no_kernel_and_training_goes_on(recipe, device):
     model = MODELS["charcnn"]
     net, batch = seasoned(model).to(device), examples(reviews(8), model)
-    ours, kernel = learner(model, net, 8, torch.float16, recipe=recipe), net.convs[2].weight
+    trainer, kernel = new_trainer(model, net, 8, torch.float16, recipe=recipe), net.convs[2].weight
     before = kernel.detach().clone()
     with kernel.register_hook(lambda gradient: gradient * math.nan):
-        ours.step(batch, 0)
+        trainer.step(batch, 0)
     assert kernel.equal(before)
     for step in range(1, 12):
-        ours.step(batch, step)
+        trainer.step(batch, step)
     assert not kernel.equal(before)
     assert all(weight.isfinite().all() for weight in net.parameters())
 
 
 def test_a_shared_frame_sums_its_gradient_in_float32(device):
     """bf16 cannot count past 256."""
-    ours = packed(model := MODELS["vdcnn"], seasoned(model).to(device))
+    model = MODELS["vdcnn"]
+    net = packed(model, seasoned(model).to(device))
     ids = random_ids([1] * 300, 69)
-    strip = Strip(*(each.to(device) for each in ours.layout.pack(ids, ours.layout.needed(ids))))
-    level = ours.level(strip, stride=8)
+    strip = Strip(*(each.to(device) for each in net.layout.pack(ids, net.layout.needed(ids))))
+    level = net.level(strip, stride=8)
     values = torch.zeros(len(strip.kinds), 1, dtype=torch.bfloat16, device=device)
     Frames(values.requires_grad_(), level).padded(level.count(level.length)).sum().backward()
     assert values.grad[level.first_edge_frame].item() == 300

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from card import MODELS, learner, random_batch
+from card import MODELS, new_trainer, random_batch
 from samples import examples, random_ids, reviews, seasoned
 from textray import TextrayError
 from textray.inference.engine import Engine
@@ -44,14 +44,16 @@ def test_scoring_halves_its_batch_until_it_fits(device, monkeypatch):
 def test_a_batch_that_does_not_fit_is_learned_in_pieces(device, monkeypatch, captured):
     model = MODELS["charcnn"]
     batch, nets = examples(reviews(13), model), [seasoned(model).double().to(device) for _ in "ab"]
-    whole = learner(model, nets[0], 13, recipe="paper").step(batch, 0)
+    whole = new_trainer(model, nets[0], 13, recipe="paper").step(batch, 0)
     fitted = limit_memory(monkeypatch, 5)
-    ours = learner(model, nets[1], 13, sample=batch, recipe="paper")
+    trainer = new_trainer(model, nets[1], 13, sample=batch, recipe="paper")
     if captured:
-        with ours.unchanged():
-            pieces = ours.pieces(batch)
-            ours.way = startup.captured_way(ours, startup.sizes_for(ours, pieces), pieces[0], False)
-    torch.testing.assert_close(ours.step(batch, 0), whole)
+        with trainer.unchanged():
+            pieces = trainer.pieces(batch)
+            trainer.way = startup.captured_way(
+                trainer, startup.sizes_for(trainer, pieces), pieces[0], False
+            )
+    torch.testing.assert_close(trainer.step(batch, 0), whole)
     assert fitted[-4:] == [4, 3, 3, 3]
     torch.testing.assert_close(nets[1].state_dict(), nets[0].state_dict(), rtol=0, atol=1e-9)
 
@@ -61,13 +63,13 @@ def test_trying_sizes_leaves_the_network_as_it_was(device, monkeypatch):
     net, sample = seasoned(model).to(device), random_batch([3, 90])
     before = copy.deepcopy(net.state_dict())
     limit_memory(monkeypatch, 5)
-    assert learner(model, net, 16, sample=sample).at_once == 4
+    assert new_trainer(model, net, 16, sample=sample).at_once == 4
     torch.testing.assert_close(net.state_dict(), before, rtol=0, atol=0)
     assert not any(weight.grad.any() for weight in net.parameters())
 
     limit_memory(monkeypatch, 0)
     with pytest.raises(TextrayError, match="no memory left"):
-        learner(model, net, 16, sample=sample)
+        new_trainer(model, net, 16, sample=sample)
 
 
 def test_the_workers_meet_before_the_probe_and_the_cache_is_emptied_after_it(device, monkeypatch):
@@ -77,5 +79,5 @@ def test_the_workers_meet_before_the_probe_and_the_cache_is_emptied_after_it(dev
         "textray.training.step.TrainStep.synchronise", lambda _: calls.append("met")
     )
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: calls.append("emptied"))
-    learner(model, seasoned(model).to(device), 16, sample=random_batch([3, 90]))
+    new_trainer(model, seasoned(model).to(device), 16, sample=random_batch([3, 90]))
     assert calls == ["met", 16, "emptied"]

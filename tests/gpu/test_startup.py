@@ -12,7 +12,7 @@ import torch
 import card
 import group
 import textray
-from card import MODELS, every_model, learner, random_batches
+from card import MODELS, every_model, new_trainer, random_batches
 from samples import TINY, config, id_shard, random_ids, reviews, saved_model, seasoned, write_csv
 from textray import console
 from textray.inference import devices, gpu
@@ -25,6 +25,8 @@ from textray.training.checkpoint import Progress
 from textray.training.loop import Checked, TrainSpec, fit
 from textray.training.schedule import Schedule
 from textray.training.step import TrainStep
+
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.fixture
@@ -56,9 +58,11 @@ def trained(task, device):
 
 
 def spoil(monkeypatch, change):
-    """The captured way becomes `change(learner, way)`."""
+    """The captured way becomes `change(trainer, way)`."""
     build = startup.captured_way
-    monkeypatch.setattr(startup, "captured_way", lambda ours, *how: change(ours, build(ours, *how)))
+    monkeypatch.setattr(
+        startup, "captured_way", lambda trainer, *how: change(trainer, build(trainer, *how))
+    )
 
 
 def with_wrong_labels(_, way):
@@ -68,24 +72,24 @@ def with_wrong_labels(_, way):
     return replace(way, prepare=prepare)
 
 
-def with_a_frozen_rate(ours, way):
+def with_a_frozen_rate(trainer, way):
     def update():
-        ours.set_rate(1e-4)
+        trainer.set_rate(1e-4)
         way.update()
 
     return replace(way, update=update)
 
 
-def with_one_gradient_lost(ours, way):
+def with_one_gradient_lost(trainer, way):
     def prepare(rows, parts):
         backward = way.prepare(rows, parts)
-        return lambda: (backward(), ours.network.stem.weight.grad.zero_())[0]
+        return lambda: (backward(), trainer.network.stem.weight.grad.zero_())[0]
 
     return replace(way, prepare=prepare)
 
 
-def failing_after_a_step(ours, way):
-    ours.set_rate(1e9)
+def failing_after_a_step(trainer, way):
+    trainer.set_rate(1e9)
     way.update()
     raise NotImplementedError("no compiler was found")
 
@@ -94,7 +98,9 @@ def test_a_sound_graph_is_taken_without_a_word(task, device, each_way_is_faster)
     assert trained(task, device) == ("captured", None)
 
 
-@pytest.mark.parametrize("fault", [with_wrong_labels, with_a_frozen_rate, with_one_gradient_lost])
+@pytest.mark.parametrize(
+    "fault", [with_wrong_labels, slow(with_a_frozen_rate), slow(with_one_gradient_lost)]
+)
 def test_a_wrong_step_is_not_taken(task, device, each_way_is_faster, monkeypatch, fault):
     spoil(monkeypatch, fault)
     assert trained(task, device) == (
@@ -109,8 +115,8 @@ def test_a_wrong_step_stands_out_from_the_noise_of_bf16(
 ):
     spoil(monkeypatch, fault)
     model = MODELS["vdcnn"]
-    ours = learner(model, seasoned(model).to(device), 8, torch.bfloat16)
-    chosen = startup.choose_way(ours, random_batches(model, 4, 8), 9, 9)
+    trainer = new_trainer(model, seasoned(model).to(device), 8, torch.bfloat16)
+    chosen = startup.choose_way(trainer, random_batches(model, 4, 8), 9, 9)
     assert chosen.name == "packed" and "disagrees" in chosen.note
 
 
@@ -165,24 +171,32 @@ def test_only_a_long_job_compiles(steps, seconds, way, each_way_is_faster, monke
     monkeypatch.setattr(gpu, "COMPILE_SECONDS", 60)
     monkeypatch.setattr(gpu, "compiled", lambda function: function)
     model = MODELS["charcnn"]
-    ours, shares = learner(model, seasoned(model), 8), random_batches(model, 4, 8)
-    assert startup.choose_way(ours, shares, steps, seconds).name == way
+    trainer, shares = new_trainer(model, seasoned(model), 8), random_batches(model, 4, 8)
+    assert startup.choose_way(trainer, shares, steps, seconds).name == way
 
 
 @pytest.mark.parametrize("half", [None, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize(
-    "model", [*MODELS.values(), config("charcnn", **TINY)], ids=[*MODELS, "dropout"]
+    "model",
+    [
+        pytest.param(config("charcnn", **TINY), id="dropout"),
+        pytest.param(MODELS["vdcnn"], id="vdcnn"),
+        *(slow(model, id=name) for name, model in MODELS.items() if name != "vdcnn"),
+    ],
 )
 def test_the_check_passes_right_ways_and_leaves_no_trace(model, half, device, each_way_is_faster):
     """It comes after a step, as it does on a resume."""
-    ours, shares = learner(model, seasoned(model).to(device), 8, half), random_batches(model, 4, 8)
-    ours.step(shares[0], 0)
-    before = ours.snapshot()
+    trainer, shares = (
+        new_trainer(model, seasoned(model).to(device), 8, half),
+        random_batches(model, 4, 8),
+    )
+    trainer.step(shares[0], 0)
+    before = trainer.snapshot()
     with devices.full_float32():
-        chosen = startup.choose_way(ours, shares, 9, 9)
+        chosen = startup.choose_way(trainer, shares, 9, 9)
     assert (chosen.name, chosen.note) == ("captured", None)
-    torch.testing.assert_close(ours.snapshot(), before, rtol=0, atol=0)
-    assert not ours.gradients.buffer.any()
+    torch.testing.assert_close(trainer.snapshot(), before, rtol=0, atol=0)
+    assert not trainer.gradients.buffer.any()
 
 
 def test_a_captured_run_resumes_as_if_unbroken(task, each_way_is_faster, monkeypatch, tmp_path):
@@ -196,6 +210,7 @@ def test_a_captured_run_resumes_as_if_unbroken(task, each_way_is_faster, monkeyp
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_all_workers_take_the_way_and_precision_that_all_can(task, tmp_path, monkeypatch):
     """The second has no bf16, and cannot capture."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
@@ -234,6 +249,7 @@ def test_captured_scoring_gives_the_plain_answers_in_calls_of_any_size(scorer, m
 
 @card.both_families
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.slow
 def test_scoring_compiles_whole(scorer, model, precision, device, monkeypatch):
     if device.type == "cpu":
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
@@ -266,7 +282,7 @@ def test_a_short_scoring_job_tries_nothing(device):
     assert engine.speedup.selection is None
 
 
-def test_score_passes_on_what_a_worker_found_once(tmp_path, without_ray, monkeypatch):
+def test_score_passes_on_what_a_worker_found_once(tmp_path, monkeypatch):
     pytest.importorskip("mlflow")
     monkeypatch.setattr(Classifier, "notes", ["On this GPU the captured network is slower."])
     files = [write_csv(tmp_path / f"{name}.csv", reviews(5)) for name in "ab"]

@@ -35,17 +35,24 @@ def calibrated(model, net):
     return replace(network.store(model, net), int8=Calibration(ranges, 0.5, 0.25))
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(name, marks=[] if name == "vdcnn" else pytest.mark.slow) for name in MODELS
+    ],
+)
 def stored(request):
-    model, steps = MODELS[request.param], 400 if request.param == "charcnn" else 150
+    model = MODELS[request.param]
+    steps = 400 if request.param == "charcnn" else 150
     torch.manual_seed(0)
-    (net := network.build(model)).initialise(paper=False)
+    net = network.build(model)
+    net.initialise(paper=False)
     schedule = Schedule.of(
         Recipe(epochs=steps, batch_size=32), 32, TrainingDefaults.at_width(**TINY)
     )
-    learner = TrainStep(model.family, net, schedule, np.ones(3))
+    trainer = TrainStep(model.family, net, schedule, np.ones(3))
     for step in range(steps):
-        learner.step(examples(reviews(32, seed=100 + step), model), step)
+        trainer.step(examples(reviews(32, seed=100 + step), model), step)
     return calibrated(model, net)
 
 
@@ -65,9 +72,11 @@ def test_a_row_scores_the_same_in_any_batch(stored):
     np.testing.assert_allclose(classifier.probabilities(fields(texts)), alone, rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_cpu_without_vnni_does_not_saturate(tmp_path):
     """Kernels of one sign and inputs at the top of their range are the worst case."""
-    net = seasoned(model := MODELS["charcnn"])
+    model = MODELS["charcnn"]
+    net = seasoned(model)
     net.convs[0].bias.data.fill_(50)
     net.convs[1].weight.data.fill_(1e-4)
     calibrated(model, net).write(tmp_path)

@@ -26,12 +26,30 @@ VDCNNS = [
 ]
 
 
-def each(shapes):
-    names = ["-".join(map(str, [family, *shape.values()])) for family, shape in shapes]
-    return pytest.mark.parametrize(("family", "shape"), shapes, ids=names)
+EVERY = CHARCNNS + VDCNNS
+# Every depth, and every pooling with and without shortcuts.
+COVERING = {
+    "charcnn-small",
+    "vdcnn-9-max-False",
+    "vdcnn-9-kmax-False",
+    "vdcnn-9-kmax-True",
+    "vdcnn-17-conv-False",
+    "vdcnn-29-conv-True",
+    "vdcnn-49-max-True",
+}
 
 
-def draw_case(data, family, shape):
+def each(variants, quick=None):
+    """Run a test on each variant. If `quick` names some, the others are marked slow."""
+    cases = []
+    for family, variant in variants:
+        name = "-".join(map(str, [family, *variant.values()]))
+        marks = [] if quick is None or name in quick else [pytest.mark.slow]
+        cases.append(pytest.param(family, variant, id=name, marks=marks))
+    return pytest.mark.parametrize(("family", "variant"), cases)
+
+
+def draw_case(data, family, variant):
     """A slim network of any length, and a batch that may lack long rows altogether."""
     lengths = models.family(family).lengths
     length = data.draw(st.sampled_from([lengths[-1], lengths[0]]) | st.integers(lengths[0], 700))
@@ -40,8 +58,8 @@ def draw_case(data, family, shape):
     ids = random_ids(data.draw(st.lists(rows, min_size=1, max_size=4)), 69, seed)
     # With a handful of channels, whole frames die and tie. The plain kernels' rounding then
     # decides which of them survive a k-max halving.
-    width = 0.25 if shape.get("pooling") == "kmax" else 0.0625
-    return seasoned(config(family, length, width=width, **shape), seed).double(), ids
+    width = 0.25 if variant.get("pooling") == "kmax" else 0.0625
+    return seasoned(config(family, length, width=width, **variant), seed).double(), ids
 
 
 def plain(net, ids):
@@ -54,11 +72,11 @@ def awkward_texts(encoder):
     return encoder(fields(texts))
 
 
-@each(CHARCNNS + VDCNNS)
+@each(EVERY, quick=COVERING)
 @settings(max_examples=8)
 @given(data=st.data())
-def test_scoring_agrees_in_float64_whatever_the_batch(family, shape, data):
-    net, ids = draw_case(data, family, shape)
+def test_scoring_agrees_in_float64_whatever_the_batch(family, variant, data):
+    net, ids = draw_case(data, family, variant)
     engine = Engine(family, net, CPU)
     expected = plain(net, ids).softmax(-1).detach().numpy()
     np.testing.assert_allclose(engine.probabilities(ids), expected, rtol=0, atol=1e-9)
@@ -66,19 +84,19 @@ def test_scoring_agrees_in_float64_whatever_the_batch(family, shape, data):
     np.testing.assert_allclose(alone, expected, rtol=0, atol=1e-9)
 
 
-@each(CHARCNNS + VDCNNS)
-def test_scoring_agrees_on_empty_tiny_full_and_overlong_texts(family, shape):
-    model = config(family, models.family(family).encoder.length, width=0.0625, **shape)
+@each(EVERY)
+def test_scoring_agrees_on_empty_tiny_full_and_overlong_texts(family, variant):
+    model = config(family, models.family(family).encoder.length, width=0.0625, **variant)
     net, ids = seasoned(model).double(), awkward_texts(model.encoder)
     assert ids.lengths.tolist() == [0, 1, 40, net.length, net.length]
     expected = plain(net, ids).softmax(-1).detach().numpy()
     np.testing.assert_allclose(Engine(family, net, CPU).probabilities(ids), expected, 0, 1e-9)
 
 
-@each(CHARCNNS + VDCNNS)
-def test_scoring_agrees_in_float32_whatever_the_batch(family, shape):
+@each(EVERY, quick=COVERING)
+def test_scoring_agrees_in_float32_whatever_the_batch(family, variant):
     length = 2 * models.family(family).lengths[0]
-    net = seasoned(config(family, length, width=0.125, **shape))
+    net = seasoned(config(family, length, width=0.125, **variant))
     lengths = [0, 1, length, *np.random.default_rng(0).integers(0, length, 197)]
     ids, engine = random_ids(lengths, 69), Engine(family, net, CPU)
     with torch.no_grad():
@@ -90,9 +108,10 @@ def test_scoring_agrees_in_float32_whatever_the_batch(family, shape):
         assert agreeing.mean() >= (0.99 if family == "vdcnn" else 1)
 
 
+@pytest.mark.slow
 @each([*CHARCNNS, VDCNNS[0]])
-def test_scoring_agrees_at_the_papers_full_size(family, shape):
-    model = config(family, models.family(family).encoder.length, **shape)
+def test_scoring_agrees_at_the_papers_full_size(family, variant):
+    model = config(family, models.family(family).encoder.length, **variant)
     net, ids = seasoned(model), awkward_texts(model.encoder)
     with torch.no_grad():
         expected = plain(net, ids).softmax(-1).numpy()
@@ -108,11 +127,11 @@ def test_an_engine_frees_its_copy_of_the_weights_at_once():
     assert kernels() is None
 
 
-@each(CHARCNNS + VDCNNS)
+@each(EVERY, quick=COVERING)
 @settings(max_examples=5)
 @given(data=st.data())
-def test_training_gives_the_same_logits_gradients_and_statistics(family, shape, data):
-    net, ids = draw_case(data, family, shape)
+def test_training_gives_the_same_logits_gradients_and_statistics(family, variant, data):
+    net, ids = draw_case(data, family, variant)
     # Batch norm over nothing but padding divides rounding errors by a variance of almost 0.
     ids = Ragged.concatenate([ids, random_ids([40], 69)])
     twin = copy.deepcopy(net.train())

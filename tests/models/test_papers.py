@@ -44,8 +44,8 @@ def test_charcnn_parameter_count(size, inputs, classes, count):
 )
 def test_vdcnn_parameter_count(depth, pooling, plain, with_shortcuts):
     for shortcuts, count in [(False, plain), (True, with_shortcuts)]:
-        shape = vdcnn.Settings(depth, pooling, shortcuts)
-        assert parameters(vdcnn.VDCNN, shape, vdcnn.ENCODER, 4) == count
+        settings = vdcnn.Settings(depth, pooling, shortcuts)
+        assert parameters(vdcnn.VDCNN, settings, vdcnn.ENCODER, 4) == count
 
 
 @pytest.mark.parametrize("pooling", ["max", "kmax", "conv"])

@@ -1,5 +1,6 @@
 """Every family but the two with a fast path, which test_fast_path.py holds to the same."""
 
+import copy
 import random
 
 import numpy as np
@@ -16,7 +17,7 @@ from textray.models.layers import kmax_within
 from textray.training.schedule import Schedule
 from textray.training.step import TrainStep
 
-SHAPES = [
+VARIANTS = [
     *((name, {}) for name, family in FAMILIES.items() if not family.lengths),
     ("bow", {"features": "counts", "head": "svm"}),
     ("centroids", {"features": "mean"}),
@@ -34,14 +35,20 @@ SHAPES = [
     ("doccnn", {"sentences": "BERT", "channels": "nonstatic"}),
 ]
 ODD = ["", "superb", "qqq zzz", "好", ".", "<br />", "it is " * 90]
+COUNTED = {  # the tensors that come from the training rows, and not from gradients
+    "ngram": {"scales"},
+    "bayes": {"evidence"},
+    "tfidf": {"idf"},
+    "knn": {"head.points", "head.labels"},
+}
 
 
-@pytest.fixture(params=SHAPES, ids=lambda p: "-".join(map(str, [p[0], *p[1].values()])))
+@pytest.fixture(params=VARIANTS, ids=lambda p: "-".join(map(str, [p[0], *p[1].values()])))
 def model(request):
-    family, shape = request.param
-    if "sentences" in shape:
-        shape = shape | {"sentences": request.getfixturevalue("bert")}
-    return slim(family, **shape)
+    family, settings = request.param
+    if "sentences" in settings:
+        settings = settings | {"sentences": request.getfixturevalue("bert")}
+    return slim(family, **settings)
 
 
 def test_padding_and_batch_mates_change_no_score(model, monkeypatch):
@@ -70,13 +77,13 @@ def test_dense_gradients_give_the_weights_that_sparse_ones_do(model):
     batch, results = examples(reviews(16), model), []
     for sparse in True, False:
         net = scrambled(model).double()
-        learner = TrainStep(
+        trainer = TrainStep(
             model.family, net, Schedule.of(Recipe(), 16, TrainingDefaults()), np.ones(3)
         )
         for layer in net.modules():
             layer.sparse = sparse and getattr(layer, "sparse", False)
         for step in range(3):
-            learner.step(batch, step)
+            trainer.step(batch, step)
         results.append(net.state_dict())
     torch.testing.assert_close(*results, rtol=0, atol=1e-7)
 
@@ -84,11 +91,11 @@ def test_dense_gradients_give_the_weights_that_sparse_ones_do(model):
 @pytest.mark.parametrize("device", ["cpu", GPU])
 def test_mixed_precision_trains_and_scores(model, device):
     batch, net = examples(reviews(16), model), scrambled(model).to(device)
-    pace = FAMILIES[model.family].settings_type(**model.shape).training_defaults
-    learner = TrainStep(
+    defaults = FAMILIES[model.family].settings_type(**model.shape).training_defaults
+    trainer = TrainStep(
         model.family,
         net,
-        Schedule.of(Recipe(epochs=40, batch_size=16), 16, pace),
+        Schedule.of(Recipe(epochs=40, batch_size=16), 16, defaults),
         np.ones(3),
         torch.bfloat16,
     )
@@ -99,25 +106,47 @@ def test_mixed_precision_trains_and_scores(model, device):
 
     before = loss()
     for step in range(40):
-        learner.step(batch, step)
+        trainer.step(batch, step)
     assert loss() < before
     assert np.median(abs(rough.probabilities(batch.ids) - exact.probabilities(batch.ids))) < 0.02
 
 
-def test_a_warm_start_keeps_each_known_class(model):
+def test_a_warm_start_keeps_what_was_learned_and_counts_the_rest_anew(model):
+    """As training does it: `inherit`, and then `observe` on the new corpus."""
     grown = slim(model.family, labels=("new", *model.labels[::-1]), **model.shape)
-    trained, fresh = scrambled(model), scrambled(grown, seed=1)
-    network.inherit(fresh, grown.labels, network.store(model, trained))
-    ids = examples(reviews(5), model).ids
-    torch.testing.assert_close(fresh(ids)[:, [3, 2, 1]], trained(ids))
+    old_rows = examples(reviews(50), model)
+    new_rows = examples([*reviews(40, seed=5), *[("the red box", "new")] * 10], grown)
+    trained = scrambled(model)
+    trained.observe([old_rows])
+
+    warm = network.build(grown).eval()
+    network.inherit(warm, grown.labels, network.store(model, trained))
+    torch.testing.assert_close(warm(old_rows.ids)[:, [3, 2, 1]], trained(old_rows.ids))
+    inherited = copy.deepcopy(warm.state_dict())
+    warm.observe([new_rows])
+
+    after = warm.state_dict()
+    changed = {name for name in after if not after[name].equal(inherited[name])}
+    counted = COUNTED.get("knn" if model.shape.get("head") == "knn" else model.family, set())
+    assert changed == counted
+
+    # The counts are those of a network that has the same weights and has never counted before.
+    cold = network.build(grown)
+    cold.load_state_dict({k: v for k, v in inherited.items() if k not in counted}, strict=False)
+    cold.observe([new_rows])
+    expected = cold.state_dict()
+    if model.family == "ngram":  # a feature that the new rows lack keeps its scale
+        assert (inherited["scales"][expected["scales"] == 0] > 0).any()
+        expected["scales"] = expected["scales"].where(expected["scales"] > 0, inherited["scales"])
+    torch.testing.assert_close(after, expected)
 
 
 def test_static_vectors_stay_and_the_other_channel_moves():
     model = slim("kimcnn", channels="multichannel")
     net = scrambled(model)
     before = [table.weight.clone() for table in (net.static, net.words)]
-    learner = TrainStep("kimcnn", net, Schedule.of(Recipe(), 8, TrainingDefaults()), np.ones(3))
-    learner.step(examples(reviews(8), model), 0)
+    trainer = TrainStep("kimcnn", net, Schedule.of(Recipe(), 8, TrainingDefaults()), np.ones(3))
+    trainer.step(examples(reviews(8), model), 0)
     assert (net.static.weight.equal(before[0]), net.words.weight.equal(before[1])) == (True, False)
 
 
@@ -159,6 +188,6 @@ def test_bayes_counts_as_scikit_learn_does_on_even_classes():
     rows = [("red box", "a"), ("red red item", "a"), ("the box", "b"), ("the monday", "b")]
     net, batch = network.build(model), examples(rows, model)
     net.observe([batch])
-    having = net._features(batch.ids).times(torch.eye(len(net.evidence)))
-    expected = MultinomialNB(alpha=0.5).fit(having, batch.labels).feature_log_prob_
+    present = net._features(batch.ids).times(torch.eye(len(net.evidence)))
+    expected = MultinomialNB(alpha=0.5).fit(present, batch.labels).feature_log_prob_
     np.testing.assert_allclose(net.evidence.diff()[:, 0], expected[1] - expected[0], atol=1e-5)

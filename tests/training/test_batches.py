@@ -1,3 +1,4 @@
+import threading
 from unittest import mock
 
 import numpy as np
@@ -8,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samples import config, fields, random_ids
-from textray.corpus.ids import Augmenter, IdShard, quantize
+from textray.corpus.ids import Augmenter, IdShard, encode_shard
 from textray.text.ragged import Examples
 from textray.text.thesaurus import Thesaurus
-from textray.training.batches import Batches, Noise
+from textray.training.batches import Batches, Noise, ahead
 
 
 def shards_of(folder, labels):
@@ -63,7 +64,7 @@ def variable(tmp_path):
     encoder = config().encoder
     texts = {"fields": fields([f"a good {i:03}" for i in range(200)]), "label": ["x"] * 200}
     pq.write_table(pa.table(texts), tmp_path / "train.parquet")
-    shard = quantize(tmp_path / "train.parquet", encoder, ["x"], tmp_path)
+    shard = encode_shard(tmp_path / "train.parquet", encoder, ["x"], tmp_path)
     return shard, Augmenter(Thesaurus({"good": ("splendid",)}), encoder)
 
 
@@ -116,3 +117,28 @@ def test_noise_hides_a_share_of_the_characters_afresh_each_step(tmp_path):
     assert np.mean(first == 99) == pytest.approx(0.1, abs=0.02)
     assert ((first == 99) | (first == ids.values)).all()
     assert first.tolist() == again.tolist() != second.tolist()
+
+
+@pytest.mark.parametrize("depth", [0, 1, 9])
+def test_results_made_ahead_come_in_order_and_an_error_in_its_turn(depth):
+    results = ahead(lambda n: 6 // n, [3, 2, 1, 0, 6], depth)
+    assert [next(results) for _ in range(3)] == [2, 3, 6]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+def test_work_runs_only_so_far_ahead_and_closing_ends_its_thread():
+    done, threads, third = [], set(), threading.Event()
+
+    def work(item):
+        done.append(item)
+        threads.add(threading.current_thread())
+        if item == 2:
+            third.set()
+
+    results = ahead(work, range(99), depth=2)
+    next(results)
+    assert third.wait(60)
+    results.close()
+    assert done == [0, 1, 2]
+    assert not any(thread.is_alive() for thread in threads)

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import softmax
 from sklearn import metrics as reference
 
-from textray.training.metrics import MetricSums
+from textray.training.metrics import MetricSums, fit_temperatures
 
 LABELS = ["a", "b", "c"]
 
@@ -37,3 +38,29 @@ def test_a_label_that_the_model_lacks_is_an_error_and_is_named():
     found = MetricSums.of(np.array([[0.2, 0.8]] * 2), ["b", "z"], ["a", "b"]).metrics(["a", "b"])
     assert (found.accuracy, found.unknown_labels) == (0.5, ["z"])
     assert found.confusion == [[0, 0, 0], [0, 1, 0], [0, 1, 0]]
+
+
+def drawn(logits, rng):
+    return (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+@pytest.mark.parametrize("true", [0.3, 1, 6])
+@pytest.mark.parametrize("classes", [2, 30])
+def test_fitting_finds_the_temperature_that_drew_the_labels(true, classes):
+    rng = np.random.default_rng(0)
+    honest = rng.normal(scale=2, size=(20_000, classes))
+    assert fit_temperatures([honest * true], drawn(honest, rng)) == [pytest.approx(true, rel=0.05)]
+
+
+def test_a_blend_heeds_each_member_as_far_as_it_knows():
+    rng = np.random.default_rng(0)
+    one, other, noise = rng.normal(size=(3, 20_000, 3))
+    *found, useless = fit_temperatures([one, other, noise], drawn(2 * one + other / 2, rng))
+    assert found == pytest.approx([0.5, 2], rel=0.1)
+    assert useless > 20
+
+
+def test_a_few_right_answers_do_not_make_a_model_certain():
+    logits = np.tile([1.0, 0.0], (18, 1))
+    [fitted] = fit_temperatures([logits], np.zeros(18, int))
+    assert softmax(logits[0] / fitted)[0] == pytest.approx(19 / 20, abs=0.002)

@@ -23,11 +23,11 @@ def test_the_default_rate_reaches_its_peak_and_is_never_zero(rows):
     assert min(rates) > 0
 
 
-@pytest.mark.parametrize(("rows", "looks"), [(46_000, 1), (900_000, 2), (34_000_000, 9)])
-def test_a_long_epoch_is_validated_inside_and_at_its_end(rows, looks):
+@pytest.mark.parametrize(("rows", "validations"), [(46_000, 1), (900_000, 2), (34_000_000, 9)])
+def test_a_long_epoch_is_validated_inside_and_at_its_end(rows, validations):
     schedule = Schedule.of(Recipe(), rows, TrainingDefaults())
     steps = [step for step in range(1, schedule.epoch_steps + 1) if schedule.validates_after(step)]
-    assert (len(steps), steps[-1]) == (looks, schedule.epoch_steps)
+    assert (len(steps), steps[-1]) == (validations, schedule.epoch_steps)
 
 
 @pytest.mark.parametrize(
@@ -43,14 +43,15 @@ def test_a_long_epoch_is_validated_inside_and_at_its_end(rows, looks):
 )
 def test_the_batch_and_its_rate_grow_with_the_corpus_but_not_a_linear_models(rows, batch_size, lr):
     schedule, linear = (
-        Schedule.of(Recipe(), rows, pace) for pace in (TrainingDefaults(), bags.TRAINING_DEFAULTS)
+        Schedule.of(Recipe(), rows, defaults)
+        for defaults in (TrainingDefaults(), bags.TRAINING_DEFAULTS)
     )
     assert (schedule.batch_size, schedule.lr) == (batch_size, pytest.approx(lr, rel=0.01))
     assert (linear.batch_size, linear.lr) == (min(batch_size, 256), bags.TRAINING_DEFAULTS.lr)
     assert Schedule.of(Recipe(lr=0.5), rows, TrainingDefaults()).lr == 0.5
 
 
-def test_class_weights():
+def test_class_weights_are_balanced_or_given_by_label():
     def weights(setting):
         return class_weights(
             Recipe(class_weights=setting), ["No", "5"], np.array([75, 25])

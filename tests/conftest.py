@@ -1,11 +1,19 @@
-"""Fixtures import Ray and MLflow only when used, so the lower layers test without them."""
+"""Fixtures import Ray and MLflow only when used, so the lower layers test without them.
+
+By default a test's jobs run on the local backend, with their workers inline. `real_workers` gives
+them processes, and `cluster` puts them on Ray.
+"""
 
 import os
 from contextlib import suppress
 
 import pytest
 
+from inline import FakeTime, InlineWorker
 from samples import TINY_VDCNN, reviews, write_csv, write_transformer
+from textray import clock
+from textray import cluster as backends
+from textray.cluster import local
 
 with suppress(ImportError):  # `make gpu` does without it
     from hypothesis import settings
@@ -14,6 +22,37 @@ with suppress(ImportError):  # `make gpu` does without it
         "seeded", derandomize=True, deadline=None, database=None, max_examples=50
     )
     settings.load_profile("seeded")
+
+
+REAL_WORKER = local.WorkerProcess
+REAL_RAY_CHECK = backends._program_has_started_ray
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "running_ray" in item.fixturenames:
+            item.add_marker(pytest.mark.ray)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def inline_and_local():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(local, "WorkerProcess", InlineWorker)
+        patch.setattr(backends, "_program_has_started_ray", lambda: False)
+        yield
+
+
+@pytest.fixture
+def real_workers(monkeypatch):
+    monkeypatch.setattr(local, "WorkerProcess", REAL_WORKER)
+
+
+@pytest.fixture
+def fake_time(monkeypatch):
+    fake = FakeTime()
+    monkeypatch.setattr(clock, "monotonic", fake)
+    return fake
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -77,11 +116,21 @@ def bucket(s3):
 
 
 @pytest.fixture(scope="session")
-def cluster(home, aws):
-    from textray.cluster import session
+def running_ray(home, aws):
+    from ray import cloudpickle
 
-    with session.connected():
+    import toy_work
+    from textray.cluster import ray_session
+
+    cloudpickle.register_pickle_by_value(toy_work)
+    with ray_session.connected():
         yield
+
+
+@pytest.fixture
+def cluster(running_ray, monkeypatch):
+    """Jobs run on the tests' one Ray, as in a program that has started its own."""
+    monkeypatch.setattr(backends, "_program_has_started_ray", REAL_RAY_CHECK)
 
 
 @pytest.fixture(params=["disk", "bucket"])
@@ -90,14 +139,6 @@ def root(request, tmp_path):
     if request.param == "disk":
         return tmp_path / "a [1] #%"
     return request.getfixturevalue("bucket") / "a [1] #%"
-
-
-@pytest.fixture
-def without_ray(monkeypatch):
-    """Small jobs run as they do for a user, even if another test has started the cluster."""
-    from textray.cluster import nodes
-
-    monkeypatch.setattr(nodes, "has_ray", lambda: False)
 
 
 @pytest.fixture(scope="session")

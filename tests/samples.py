@@ -208,6 +208,41 @@ def saved_model(folder, model_config=None):
     return folder
 
 
+def child_runs(run_id):
+    """The MLflow runs under a search or a race, by id."""
+    from textray.tracking import store
+
+    with store.client() as client:
+        experiment = client.get_run(run_id).info.experiment_id
+        found = client.search_runs([experiment], f"tags.`mlflow.parentRunId` = {run_id!r}")
+    return {run.info.run_id: run for run in found}
+
+
+def logged(run_id, metric):
+    """The points of an MLflow curve, as (step, value), in the order in which they were logged."""
+    from textray.tracking import store
+
+    with store.client() as client:
+        points = client.get_metric_history(run_id, metric)
+    return [(p.step, p.value) for p in sorted(points, key=lambda p: (p.timestamp, p.step))]
+
+
+def interrupt_at(patch, step, error=KeyboardInterrupt, times=1, family=None):
+    """Make inline training fail as it is about to take a step, so many times."""
+    from textray.training.step import TrainStep
+
+    learn, left = TrainStep.learn, [times]
+
+    def failing(self, pieces, at, *rest):
+        is_meant = family is None or isinstance(self.network, models.family(family).plain)
+        if at == step and is_meant and left[0]:
+            left[0] -= 1
+            raise error
+        return learn(self, pieces, at, *rest)
+
+    patch.setattr(TrainStep, "learn", failing)
+
+
 def cli(*arguments, **options):
     command = [sys.executable, "-m", "textray", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)

@@ -9,13 +9,18 @@ import pytest
 import safetensors.torch
 
 import textray
-from samples import fields, register_folder, reviews
+from samples import fields, interrupt_at, logged, register_folder, reviews
 from textray import console
+from textray.config import parse
 from textray.corpus import chunks
 from textray.corpus.prepared import Prepared, read_shard
 from textray.inference.config import StoredModel
+from textray.jobs import TrainJob, TuneJob
 from textray.models.doccnn import SkipThought
 from textray.models.packed.frames import HAS_ONEDNN
+from textray.run.state import command_key
+from textray.search.tuning import search_key
+from textray.tracking import store
 from textray.vectors import sentences
 
 STORED = Path(__file__).parent / "stored"
@@ -27,7 +32,7 @@ STORED = Path(__file__).parent / "stored"
         "v1/charcnn",
         "v1/vdcnn",
         "v2/pinyin",
-        *sorted(f"v3/{each.name}" for each in (STORED / "v3").iterdir()),
+        *sorted(f"v3/{each.parent.name}" for each in STORED.glob("v3/*/config.json")),
         "v4/charcnn",
         "v4/vdcnn",
         "v5/blend",
@@ -61,9 +66,7 @@ def test_a_stored_corpus_opens_whole(version, task):
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
-def test_stored_scores_stay_as_they_are_and_take_new_files(
-    version, without_ray, tmp_path, monkeypatch
-):
+def test_stored_scores_stay_as_they_are_and_take_new_files(version, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED / version / "scored", tmp_path / "scored"))
     model = STORED / "v1/vdcnn"
     if version == "v1":  # it knows its model by name alone
@@ -80,13 +83,10 @@ def test_stored_scores_stay_as_they_are_and_take_new_files(
         textray.score(model, "in", "out")
 
 
-def test_a_stored_checkpoint_resumes(cluster, tmp_path):
-    from textray.config import TrainJob, parse
-    from textray.pipelines.train import unfinished
-    from textray.tracking import store
+def test_a_stored_checkpoint_resumes(tmp_path):
 
     def key(data):
-        return unfinished.key(parse(TrainJob, {"data": data, **settings}), "resumed")
+        return command_key(parse(TrainJob, {"data": data, **settings}))
 
     settings = {
         "model": "vdcnn",
@@ -107,12 +107,10 @@ def test_a_stored_checkpoint_resumes(cluster, tmp_path):
     assert (min(trained) > 4, sorted(validated)) == (True, [4, 8])
 
 
-def test_a_stored_search_resumes(cluster, tmp_path):
-    from textray.config import TuneJob, parse
-    from textray.pipelines.tune import ledger
+def test_a_stored_search_resumes(tmp_path):
 
     def key(data):
-        return ledger.key(parse(TuneJob, {"data": data, **settings}), "resumed")
+        return search_key(parse(TuneJob, {"data": data, **settings}))
 
     settings = {"name": "resumed", "width": 0.015625, "epochs": 2, "epoch_steps": 4, "grace": 0.5}
     settings["space"] = {"lr": "1e-3..1e-2", "pooling": ["max", "conv"]}
@@ -126,10 +124,7 @@ def test_a_stored_search_resumes(cluster, tmp_path):
     assert new.has_model
 
 
-def test_a_stored_ngram_run_and_bow_search_resume(cluster, tmp_path):
-    from textray.config import TrainJob, TuneJob, parse
-    from textray.pipelines.train import unfinished
-    from textray.pipelines.tune import ledger
+def test_a_stored_ngram_run_and_bow_search_resume(tmp_path):
 
     def stored(name, key):
         storage = shutil.copytree(STORED / "v2" / name, tmp_path / name)
@@ -140,12 +135,8 @@ def test_a_stored_ngram_run_and_bow_search_resume(cluster, tmp_path):
     run = common | {"model": "ngram", "buckets": 256}
     search = common | {"model": "bow", "space": {"lr": [1, 2]}}
     with console.stderr.capture() as said:
-        textray.train(
-            **run, storage=stored("storage", unfinished.key(parse(TrainJob, run), "resumed"))
-        )
-        tuned = textray.tune(
-            **search, storage=stored("search", ledger.key(parse(TuneJob, search), "resumed"))
-        )
+        textray.train(**run, storage=stored("storage", command_key(parse(TrainJob, run))))
+        tuned = textray.tune(**search, storage=stored("search", search_key(parse(TuneJob, search))))
     assert "at step 4 of 8" in said.get()
     assert "Trials that ended: 1" in said.get()
     assert [trial.has_model for trial in tuned.trials] == [True, True]
@@ -167,15 +158,37 @@ def test_a_stored_blend_has_its_baseline_and_knows_its_training_rows():
     assert found.sum() == 200 - model.baseline.profile.rows
 
 
-def test_a_stored_race_resumes(cluster, tmp_path):
-    from textray.config import TrainJob, parse
-    from textray.pipelines.train import unfinished
+def test_a_stored_race_resumes(tmp_path):
 
     settings = {"data": STORED / "v2/prepared", "name": "resumed", "budget": 1}
     storage = shutil.copytree(STORED / "v2/race", tmp_path / "s")
-    key = unfinished.key(parse(TrainJob, settings), "resumed")
+    key = command_key(parse(TrainJob, settings))
     (storage / "unfinished/key").rename(storage / "unfinished" / key)
     with console.stderr.capture() as said:
         run = textray.train(**settings, storage=storage)
     assert "Finished: bayes" in said.get()
+    assert {"bayes", "ngram"} <= {each.model for each in run.race.leaderboard}
+
+
+def test_a_stored_run_keeps_its_time_and_its_rate(tmp_path, fake_time):
+    """It had spent 60 of its 100 seconds, on 6 of its 1,000 steps."""
+    settings = {"data": STORED / "v2/prepared", "name": "resumed", "model": "ngram", "budget": 100}
+    settings |= {"buckets": 256, "epochs": 500, "epoch_steps": 2, "patience": 500}
+    storage = shutil.copytree(STORED / "v3/storage", tmp_path / "s")
+    key = command_key(parse(TrainJob, settings))
+    (storage / "unfinished/key").rename(storage / "unfinished" / key)
+    fake_time.tick = 1
+    run = textray.train(**settings, storage=storage)
+    steps, rates = zip(*logged(run.run_id, "lr"), strict=True)
+    assert (steps[0], rates[0] < 1, steps[-1] < 30) == (8, True, True)
+
+
+def test_a_stored_race_goes_on_with_the_candidate_that_was_running(tmp_path):
+    settings = {"data": STORED / "v2/prepared", "name": "resumed", "checkpoint_seconds": 1e-9}
+    storage = shutil.copytree(STORED / "v3/race", tmp_path / "s")
+    key = command_key(parse(TrainJob, settings))
+    (storage / "unfinished/key").rename(storage / "unfinished" / key)
+    with pytest.MonkeyPatch.context() as patch:
+        interrupt_at(patch, 0, family="bayes", times=6)  # which is over
+        run = textray.train(**settings, storage=storage)
     assert {"bayes", "ngram"} <= {each.model for each in run.race.leaderboard}

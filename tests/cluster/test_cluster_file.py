@@ -6,10 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 from jsonschema import ValidationError
-from ray.autoscaler._private.util import prepare_config, validate_config
 
-from textray.cluster import nodes
-from textray.cluster.resources import Workers, fit
+from textray.cluster.resources import Workers, fit_workers, launchable_machines
 from textray.jobs import Hardware
 
 ROOT = Path(__file__).parents[2]
@@ -18,6 +16,8 @@ HEAD, GPU = CONFIG["available_node_types"].values()
 
 
 def test_ray_accepts_it_and_would_not_accept_a_misspelt_key():
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
     with_defaults = prepare_config(copy.deepcopy(CONFIG))
     validate_config(with_defaults)
     with pytest.raises(ValidationError):
@@ -28,8 +28,8 @@ def test_the_head_is_on_demand_and_the_gpus_are_spot_and_scale_to_zero():
     assert "InstanceMarketOptions" not in HEAD["node_config"]
     assert GPU["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
     assert GPU["min_workers"] == 0
-    full_size = [HEAD["resources"], *nodes.offered(CONFIG)]
-    assert fit(Hardware(), full_size, None) == Workers(4, 4, "gpu")
+    full_size = [HEAD["resources"], *launchable_machines(CONFIG)]
+    assert fit_workers(Hardware(), full_size, None) == Workers(4, 4, "gpu")
 
 
 def test_it_needs_a_token_opens_no_port_and_installs_the_pinned_versions():

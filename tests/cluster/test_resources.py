@@ -3,13 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from textray import TextrayError, console
-from textray.cluster import nodes as machines
-from textray.cluster import resources, waiting
-from textray.cluster.resources import Workers, fit, fit_trials, taken_on_trust
+from textray.cluster.local import Local
+from textray.cluster.resources import Workers, fit_trials, fit_workers, machines_on_trust
 from textray.config import TrainJob, parse
 from textray.jobs import Hardware
 from textray.models.base import TrainingDefaults
-from textray.pipelines.train import fitting
+from textray.run.fit import useful_workers
 from textray.training.schedule import Schedule
 
 LAPTOP = [{"CPU": 8}]
@@ -30,7 +29,7 @@ CLUSTER = [{"CPU": 2}, {"CPU": 16, "GPU": 2}, {"CPU": 4, "GPU": 2}]
     ],
 )
 def test_workers_fit_the_nodes(nodes, hardware, cpus_per_worker, expected):
-    assert fit(hardware, nodes, cpus_per_worker) == expected
+    assert fit_workers(hardware, nodes, cpus_per_worker) == expected
 
 
 @pytest.mark.parametrize(
@@ -43,15 +42,14 @@ def test_workers_fit_the_nodes(nodes, hardware, cpus_per_worker, expected):
 )
 def test_an_impossible_request_fails_at_once(nodes, hardware, message):
     with pytest.raises(TextrayError, match=message):
-        fit(hardware, nodes, None)
+        fit_workers(hardware, nodes, None)
 
 
 @pytest.fixture
 def eight_gpus(monkeypatch):
-    """Two nodes, which are never asked for anything."""
-    monkeypatch.setattr(machines, "at_full_size", lambda: [{"CPU": 32, "GPU": 4}] * 2)
-    monkeypatch.setattr(machines, "is_embedded", lambda: False)
-    monkeypatch.setattr(waiting, "_reserve", lambda *_: None)
+    """A backend with two nodes, which are never asked for anything."""
+    monkeypatch.setattr(Local, "machines", lambda *_: [{"CPU": 32, "GPU": 4}] * 2)
+    return Local()
 
 
 @pytest.mark.parametrize(
@@ -69,13 +67,10 @@ def test_training_takes_the_gpus_that_its_batch_keeps_busy(
     eight_gpus, settings, rows, workers, said
 ):
     job = parse(TrainJob, {"data": "reviews.csv", **settings})
-    budget = resources.budget(resources.suited(job.hardware, [job.model]))
+    offered = eight_gpus.choose_workers(job.hardware, [job.model])
     with console.stderr.capture() as printed:
-        useful = fitting._useful_workers(
-            job, budget, Schedule.of(job.training, rows, TrainingDefaults())
-        )
-    taken = waiting.for_all(budget, job.hardware, useful)
-    assert (taken.workers, taken.device) == workers
+        taken = useful_workers(job, offered, Schedule.of(job.training, rows, TrainingDefaults()))
+    assert (taken.count, taken.device) == workers
     assert said in printed.get() and bool(printed.get()) == bool(said)
 
 
@@ -91,16 +86,16 @@ def test_training_takes_the_gpus_that_its_batch_keeps_busy(
 def test_linear_models_score_on_every_cpu_where_there_are_gpus(
     eight_gpus, families, asked, expected
 ):
-    assert resources.budget(resources.suited(asked, families), cpus_per_worker=1) == expected
+    assert eight_gpus.choose_workers(asked, families, cpus_per_worker=1) == expected
 
 
 def test_on_kuberay_the_user_says_what_will_come():
     head = [{"CPU": 8}]
     with pytest.raises(TextrayError, match="--device gpu with --workers N, or --device cpu"):
-        taken_on_trust(Hardware(), head)
+        machines_on_trust(Hardware(), head)
     wanted = Hardware(workers=3, device="gpu")
-    assert fit(wanted, head + taken_on_trust(wanted, head), None) == Workers(3, 1, "gpu")
-    assert taken_on_trust(Hardware(), CLUSTER) == []
+    assert fit_workers(wanted, head + machines_on_trust(wanted, head), None) == Workers(3, 1, "gpu")
+    assert machines_on_trust(Hardware(), CLUSTER) == []
 
 
 @pytest.mark.parametrize(
@@ -128,11 +123,11 @@ def test_trials_share_the_nodes(nodes, workers, trials, concurrent, expected):
 def test_every_worker_of_every_trial_finds_a_place_or_the_search_is_refused(sizes, workers, wanted):
     nodes = [{"CPU": cpus} | ({"GPU": gpus} if gpus else {}) for cpus, gpus in sizes]
     try:
-        budget, concurrent = fit_trials(Hardware(workers), nodes, 50, wanted)
+        fitted, concurrent = fit_trials(Hardware(workers), nodes, 50, wanted)
     except TextrayError as refusal:
         assert "there is room for" in str(refusal)
         return
     for _ in range(concurrent * workers):
-        node = next(n for n in nodes if all(n.get(k, 0) > v - 1e-9 for k, v in budget.each.items()))
-        node |= {name: node[name] - amount for name, amount in budget.each.items()}
+        node = next(n for n in nodes if all(n.get(k, 0) > v - 1e-9 for k, v in fitted.each.items()))
+        node |= {name: node[name] - amount for name, amount in fitted.each.items()}
     assert concurrent == (wanted or concurrent) > 0

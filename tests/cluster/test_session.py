@@ -13,7 +13,7 @@ import pytest
 
 import textray
 from samples import bare_environment
-from servers import Watched
+from servers import Watched, family, kill
 
 
 @pytest.fixture
@@ -37,6 +37,7 @@ def is_loopback(ip):
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
+@pytest.mark.ray
 def test_a_training_run_contacts_nothing_and_listens_on_loopback(tmp_path, corpus, proxy):
     url, requests = proxy
     (home := tmp_path / "empty").mkdir()
@@ -63,7 +64,7 @@ def test_a_training_run_contacts_nothing_and_listens_on_loopback(tmp_path, corpu
     assert "pid=" not in run.stderr.read_text()
 
 
-@pytest.mark.parametrize("with_ray", [True, False])
+@pytest.mark.parametrize("with_ray", [pytest.param(True, marks=pytest.mark.ray), False])
 def test_ctrl_c_leaves_no_process_and_keeps_the_best_model(tmp_path, corpus, with_ray):
     environment = bare_environment(TEXTRAY_HOME=tmp_path / "home")
     options = [
@@ -86,3 +87,21 @@ def test_ctrl_c_leaves_no_process_and_keeps_the_best_model(tmp_path, corpus, wit
     [kept] = (tmp_path / "home/checkpoints").iterdir()
     assert str(kept) in run.stderr.read_text()
     assert textray.load(kept).predict("superb")[0].error is None
+
+
+@pytest.mark.slow
+def test_a_small_job_outlives_its_worker_and_no_worker_outlives_the_job(corpus, tmp_path):
+    def worker():
+        [found] = (p for p in family(run.process) if "textray.cluster.local" in str(p.cmdline()))
+        return found
+
+    environment = bare_environment(TEXTRAY_HOME=tmp_path / "home")
+    options = ["--epochs", 9999, "--model=vdcnn", "--set=width=0.0625", "--set=patience=9999"]
+    with Watched(tmp_path, environment, "train", corpus / "train.csv", *options) as run:
+        run.wait_for(lambda: "Epoch 1:" in run.said(), pause=0.01)
+        kill([worker()])
+        run.wait_for(lambda: "Epoch" in run.said().partition("Its process died")[2])
+        assert run.said().count("Epoch 1:") == 1
+        run.family.add(worker())
+        kill([run.process])
+        assert run.survivors() == []

@@ -7,16 +7,20 @@ import ray
 from ray.util import placement_group, placement_group_table, remove_placement_group
 
 from servers import until
-from textray.cluster import nodes, waiting
+from textray.clock import Clock
+from textray.cluster import ray_nodes
+from textray.cluster.failures import NoNodes
+from textray.cluster.ray_backend import Ray
 from textray.cluster.resources import Workers
-from textray.jobs import Hardware
+
+MINUTES = 0.001
 
 
 @pytest.fixture(autouse=True)
 def cores(cluster, monkeypatch):
-    monkeypatch.setattr(nodes, "is_embedded", lambda: False)
-    monkeypatch.setattr(waiting, "POLL_SECONDS", 1)
-    return nodes.own_cores()
+    monkeypatch.setattr(ray_nodes, "is_embedded", lambda: False)
+    monkeypatch.setattr(ray_nodes, "POLL_SECONDS", 0.5)
+    return int(ray.cluster_resources()["CPU"])
 
 
 def groups_since(earlier):
@@ -26,31 +30,54 @@ def groups_since(earlier):
 def test_no_reservation_is_withdrawn_while_ray_may_be_placing_it(cores):
     """Ray would never give its CPUs back."""
     earlier = placement_group_table()
-    waiting.for_one(Workers(4 * cores, 1, "cpu"), Hardware())
-    waiting.for_all(Workers(cores, 1, "cpu"), Hardware(workers=cores))
+    for count in 1, cores:
+        Ray(15, Clock()).wait_for(Workers(count, 1, "cpu"))
 
     placed = {all(group["bundles_to_node_id"].values()) for group in groups_since(earlier)}
     assert placed == {True}
     until(lambda: ray.available_resources().get("CPU") == cores, seconds=60)
 
 
-def test_another_jobs_cpus_are_waited_for_past_the_limit_on_nodes(cores, monkeypatch):
-    monkeypatch.setattr(waiting, "say", (said := []).append)
-    other = placement_group([{"CPU": cores}])
+def test_another_jobs_cpus_are_waited_for_past_the_limit_with_the_clock_stopped(
+    cores, monkeypatch, fake_time
+):
+    monkeypatch.setattr(ray_nodes, "say", (said := []).append)
+    other, clock = placement_group([{"CPU": cores}]), Clock(300)
     assert other.wait(60)
     with ThreadPoolExecutor(1) as pool:
         try:
-            job = pool.submit(waiting.for_one, Workers(5, 1, "cpu"), Hardware(wait_minutes=0.001))
+            job = pool.submit(Ray(MINUTES, clock).wait_for, Workers(1, 1, "cpu"))
             until(lambda: said, seconds=60)
+            fake_time.now += 600
             assert not job.done()
         finally:
             remove_placement_group(other)
         job.result(60)
     assert said == ["Waiting for other jobs to leave room for 1 CPU."]
+    fake_time.now += 1
+    assert clock.left() == 299
+
+
+def test_the_clock_stands_while_running_trials_have_lost_their_nodes(monkeypatch, fake_time):
+    nodes, clock = {}, Clock(300)
+    monkeypatch.setattr(ray_nodes, "live", lambda: nodes)
+    wait = ray_nodes.NodeWait(Workers(1, 1, "cpu"), 15, clock)
+    assert wait.check()
+    fake_time.now += 600
+    nodes["new"] = {"CPU": 1}
+    assert not wait.check()
+    fake_time.now += 1
+    assert clock.left() == 299
 
 
 def test_a_job_that_gives_up_asks_for_no_more_nodes(cores):
     earlier = placement_group_table()
-    with pytest.raises(waiting.NoNodes, match=f"no room for {cores + 1} CPUs"):
-        waiting.for_one(Workers(3, cores + 1, "cpu"), Hardware(wait_minutes=0.001))
+    with pytest.raises(NoNodes, match=f"no room for {cores + 1} CPUs"):
+        Ray(MINUTES, Clock()).wait_for(Workers(1, cores + 1, "cpu"))
     assert [group["state"] for group in groups_since(earlier)] == ["REMOVED"]
+
+
+def test_unless_the_user_chose_their_number_the_workers_that_came_will_do(cores, monkeypatch):
+    monkeypatch.setattr(ray_nodes, "at_full_size", lambda: [{"CPU": cores + 1}])
+    came = Ray(MINUTES, Clock()).wait_for(Workers(cores + 1, 1, "cpu"), fewer_will_do=True)
+    assert came.count == cores

@@ -1,33 +1,39 @@
-"""Every family on the one path, with real Ray and MLflow."""
+"""Every family on the one path, with real MLflow and files."""
 
 import json
+import subprocess
+import sys
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import textray
-from samples import CUES, WORDS, cli, fields, reviews, slim, write_csv
+from samples import CUES, WORDS, fields, reviews, slim, write_csv
 from textray import TextrayError
-from textray.cluster import session
+from textray import cluster as backends
+from textray.cluster.local import Local
 from textray.config import parse
 from textray.corpus.prepared import Prepared
 from textray.inference import network
 from textray.jobs import TrainJob
-from textray.models import FAMILIES
-from textray.pipelines.train import encoding
+from textray.models import FAMILIES, base
+from textray.models.families import Family, RaceEntry
+from textray.run import features
+from textray.text.token_bytes import TokenBytes
 from textray.vectors import files
 
 SETTINGS = {
     "vdcnn": {"width": 0.125, "epochs": 4},
     "charcnn": {"width": 0.125, "epochs": 8},
     "crnn": {"width": 0.25, "epochs": 6},
-    "ngram": {"workers": 2},
     "tfidf": {"head": "svm"},
     "centroids": {"dimensions": 16},
-    "kimcnn": {"channels": "multichannel", "dimensions": 16, "epochs": 3, "workers": 2},
+    "kimcnn": {"channels": "multichannel", "dimensions": 16, "epochs": 3},
     "dcnn": {"dimensions": 16, "epochs": 3},
     "lstm": {"width": 0.06, "dimensions": 16, "epochs": 5},
     "han": {"width": 0.3, "dimensions": 16, "epochs": 5},
@@ -37,29 +43,39 @@ ODD = ["superb", "qqq zzz", "\N{SNOWMAN}", "it is awful. " * 50]
 
 
 @pytest.fixture(scope="module")
-def prepared(cluster, corpus, tmp_path_factory):
+def prepared(corpus, tmp_path_factory):
     textray.prepare(corpus / "train.csv", folder := tmp_path_factory.mktemp("all") / "prepared")
     return folder
 
 
+ROWS = reviews(40, seed=5)
+TEXTS = [*(text for text, _ in ROWS), *ODD]
+PREDICT = """
+import json, sys, textray
+texts, models = json.load(sys.stdin)
+print(json.dumps([[p.probabilities for p in textray.predict(m, texts)] for m in models]))
+"""
+
+
+@pytest.fixture(scope="module")
+def each_family(prepared, bert):
+    """Each family's training, and its probabilities in a process that has trained nothing."""
+    jobs = {family: {"model": family, **SETTINGS.get(family, {})} for family in FAMILIES}
+    jobs["pretrained"] = {"model": "doccnn", "sentences": bert, "epochs": 10}
+    runs = {key: textray.train(prepared, name=f"family-{key}", **job) for key, job in jobs.items()}
+    question = json.dumps([TEXTS, [run.model for run in runs.values()]])
+    answer = subprocess.check_output([sys.executable, "-c", PREDICT], input=question, text=True)
+    return {key: (runs[key], fresh) for key, fresh in zip(runs, json.loads(answer), strict=True)}
+
+
 @pytest.mark.parametrize("family", [*FAMILIES, "pretrained"])
-def test_a_family_trains_loads_in_a_fresh_process_and_scores(family, prepared, tmp_path, request):
-    settings = {"model": family, **SETTINGS.get(family, {})}
-    if family == "pretrained":
-        settings = {"model": "doccnn", "sentences": request.getfixturevalue("bert"), "epochs": 10}
-    run = textray.train(prepared, name=f"family-{family}", **settings)
+def test_a_family_trains_loads_in_a_fresh_process_and_scores(family, each_family, tmp_path):
+    run, fresh = each_family[family]
     assert run.validation.accuracy > 0.9
+    right = [max(p, key=p.get) == label for p, (_, label) in zip(fresh, ROWS, strict=False)]
+    assert np.mean(right) > 0.85
 
-    rows = reviews(40, seed=5)
-    texts = [*(text for text, _ in rows), *ODD]
-    fresh = json.loads(cli("predict", run.model, *texts, "", "--json").stdout)["predictions"]
-    assert (
-        np.mean([p["prediction"] == label for p, (_, label) in zip(fresh, rows, strict=False)])
-        > 0.85
-    )
-    assert [p["error"] for p in fresh] == [None] * len(texts) + ["no text"]
-
-    request.getfixturevalue("without_ray")
+    texts = TEXTS
     textray.score(
         run.model,
         write_csv(tmp_path / "a.csv", [[t] for t in texts[::-1]], ["text"]),
@@ -69,7 +85,7 @@ def test_a_family_trains_loads_in_a_fresh_process_and_scores(family, prepared, t
     classifier = textray.load(run.model)
     for text, there, in_a_part in zip(texts, fresh, scored, strict=False):
         alone = pytest.approx(classifier.predict(text)[0].probabilities, abs=1e-4)
-        assert there["probabilities"] == alone
+        assert there == alone
         assert in_a_part == alone
     cues = {word for words in CUES.values() for word in words}
     strongest = (
@@ -98,12 +114,14 @@ def test_a_file_of_vectors_brings_phrases_and_words_that_training_lacks(prepared
     assert again.validation.confusion == run.validation.confusion
 
 
-def test_no_word_of_the_validation_or_test_rows_enters_a_vocabulary(cluster, tmp_path):
+def test_no_word_of_the_validation_or_test_rows_enters_a_vocabulary(tmp_path):
     rows = [(f"{text} only{i} only{i}", label) for i, (text, label) in enumerate(reviews(200))]
     test = write_csv(tmp_path / "test.csv", [("tested tested", "good")])
     textray.prepare(write_csv(tmp_path / "a.csv", rows), tmp_path / "p", test=test)
     corpus = Prepared.open(tmp_path / "p")
-    known = encoding.fit(parse(TrainJob, {"data": "p", "model": "bow"}), corpus, None).known
+    known = features.fit_encoder(
+        parse(TrainJob, {"data": "p", "model": "bow"}), corpus, Local()
+    ).known
     own = {
         word for [text] in corpus.sample(200).to_pylist() for word in text.split() if "only" in word
     }
@@ -139,9 +157,47 @@ def test_one_search_spans_families_and_their_vectors(prepared, tmp_path):
     ],
 )
 def test_a_mistake_is_refused_before_any_work(settings, message, corpus, monkeypatch):
-    monkeypatch.delattr(session, "connected")
+    monkeypatch.delattr(backends, "open_backend")  # which all work needs
     with pytest.raises(TextrayError, match=message):
         textray.train(corpus, **settings)
+
+
+@dataclass(frozen=True)
+class CountsSettings(base.ModelSettings):
+    scale: float = base.within(0.1, 10, 1.0)
+
+    @property
+    def training_defaults(self):
+        return base.TrainingDefaults(lr=0.3, most_epochs=4, noise=0)
+
+
+class ByteCounts(base.Network):
+    """A family that textray has never heard of: a linear layer on the counts of a text's bytes."""
+
+    def __init__(self, settings, encoder, classes):
+        super().__init__()
+        self.scale = settings.scale
+        self.layer = torch.nn.Linear(256, classes)
+
+    def forward(self, ids):
+        counts = np.zeros((len(ids), 256), np.float32)
+        np.add.at(counts, (ids.rows, ids.values), self.scale)
+        return self.layer(torch.from_numpy(counts))
+
+
+def test_a_new_family_needs_one_row_to_train_race_tune_and_score(corpus, monkeypatch, tmp_path):
+    space, race = {"scale": [0.5, 1.0]}, RaceEntry(1, 0.01)
+    row = Family(CountsSettings, ByteCounts, space, TokenBytes(), prefers_gpu=False, race=race)
+    monkeypatch.setitem(FAMILIES, "counts", row)
+    data = corpus / "train.csv"
+
+    run = textray.train(data, model="counts", name="new", scale=0.5)
+    assert run.validation.accuracy > 0.9
+    assert textray.score(run.model, corpus / "test.csv", tmp_path).rows == 101
+    search = textray.tune(data, model="counts", name="new", epochs=1)
+    assert sorted(trial.params["scale"] for trial in search.trials) == [0.5, 1]
+    race = textray.train(corpus / "test.csv", name="new", epochs=1).race
+    assert "counts" in [each.model for each in race.leaderboard]
 
 
 def test_a_table_past_the_limit_is_refused():

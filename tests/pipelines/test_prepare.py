@@ -12,8 +12,6 @@ from textray.corpus.prepared import Prepared
 from textray.storage import paths
 from textray.training.batches import Batches
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 def split(folder, name):
     parts = [pq.read_table(path).to_pylist() for path in sorted(folder.glob(f"{name}-*.parquet"))]
@@ -83,7 +81,7 @@ def test_a_sorted_corpus_trains_on_the_very_batches_of_a_shuffled_one(tmp_path):
         ]
         batches.append(Batches(shards, 32, seed=0))
     for step in range(batches[0].steps_per_pass):
-        shuffled, was_sorted = (each[step] for each in batches)
+        shuffled, was_sorted = (each.share(step).rows for each in batches)
         assert set(was_sorted.labels) == {0, 1, 2}
         assert was_sorted.ids.to_arrow() == shuffled.ids.to_arrow()
 
@@ -153,7 +151,7 @@ def test_the_fingerprint_follows_the_content_and_not_the_file(tmp_path):
     ],
     ids=["ids as labels", "misread", "malformed", "late fault"],
 )
-def test_a_fault_found_by_the_workers_is_a_plain_message(tmp_path, tail, message):
+def test_a_fault_deep_in_a_file_is_a_plain_message(tmp_path, tail, message):
     path = write_csv(tmp_path / "a.csv", reviews(1500))
     path.write_text(path.read_text() + tail)
     with pytest.raises(TextrayError, match=message):
@@ -161,9 +159,7 @@ def test_a_fault_found_by_the_workers_is_a_plain_message(tmp_path, tail, message
     assert not (tmp_path / "out").exists()
 
 
-def test_a_half_written_corpus_is_refused_as_data_and_simply_done_again(
-    cluster, corpus, root, monkeypatch
-):
+def test_a_half_written_corpus_is_refused_as_data_and_simply_done_again(corpus, root, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Prepared, "save", lambda _: 1 / 0)
         textray.prepare(corpus, str(root))

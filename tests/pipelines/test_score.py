@@ -17,7 +17,7 @@ def model(tmp_path_factory):
     return saved_model(tmp_path_factory.mktemp("model"))
 
 
-def test_every_record_gets_one_row_that_agrees_with_predict(cluster, model, tmp_path):
+def test_every_record_gets_one_row_that_agrees_with_predict(model, tmp_path):
     texts = [text for text, _ in reviews(2500)]
     texts[7], texts[8] = "", texts[9]
     (data := tmp_path / "data").mkdir()
@@ -26,7 +26,7 @@ def test_every_record_gets_one_row_that_agrees_with_predict(cluster, model, tmp_
     pq.write_table(pa.table({"ID": [7], "text": ["last"], "prediction": ["x"]}), data / "b.parquet")
 
     out = data / "scores"
-    result = textray.score(model, data, out, keep="prediction", workers=2)
+    result = textray.score(model, data, out, keep="prediction")
     table = pq.read_table(out).sort_by([("source", "ascending"), ("row", "ascending")])
 
     assert (result.rows, result.new_rows, result.errors) == (2501, 2501, 1)
@@ -64,7 +64,7 @@ def test_every_record_gets_one_row_that_agrees_with_predict(cluster, model, tmp_
     assert pq.read_table(out)["ID"].to_pylist() == [7]
 
 
-def test_too_many_errors_fail_the_job_by_name(cluster, model, tmp_path):
+def test_too_many_errors_fail_the_job_by_name(model, tmp_path):
     path = write_csv(tmp_path / "holes.csv", [("", "x"), ("", "y")])
     with pytest.raises(TextrayError, match=r"holes\.csv.*2 with no text.*--max-errors"):
         textray.score(model, path, tmp_path / "out")
@@ -72,9 +72,7 @@ def test_too_many_errors_fail_the_job_by_name(cluster, model, tmp_path):
     assert pq.read_table(tmp_path / "out")["prediction"].to_pylist() == [None, None]
 
 
-def test_a_bad_file_fails_the_job_by_name_once_the_others_are_scored(
-    cluster, model, file, tmp_path
-):
+def test_a_bad_file_fails_the_job_by_name_once_the_others_are_scored(model, file, tmp_path):
     file("note\nsome words\n", "data/a.csv")
     file("one\ntwo\n", "b.txt")
     file(b"text\n" + b"a\n" * 300 + b"\n" * 20_000 + "é".encode("cp1252"), "data/c.csv")
@@ -87,7 +85,7 @@ def test_a_bad_file_fails_the_job_by_name_once_the_others_are_scored(
     assert pq.read_table(tmp_path / "out")["source"].to_pylist() == [str(tmp_path / "b.txt")] * 2
 
 
-def test_a_dumps_automatic_titles_do_not_move_its_scores(cluster, file, tmp_path):
+def test_a_dumps_automatic_titles_do_not_move_its_scores(file, tmp_path):
     origin = SourceColumns(("summary", "reviewText"), "overall")
     model = saved_model(tmp_path / "model", config(origin=origin, **TINY))
     path = file(

@@ -1,39 +1,28 @@
-"""Searches on real Ray and MLflow, with two CPUs at the most."""
+"""Searches on the local backend. What Ray adds is in tests/cluster."""
 
-import os
+import io
 import re
-import signal
 from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-import ray
 from rich.console import Console
 
 import textray
-from samples import TINY, config, reviews, saved_model, write_csv
-from servers import until
+from samples import TINY, child_runs, config, interrupt_at, logged, reviews, saved_model, write_csv
 from textray import TextrayError, console
 from textray.cli import output
-from textray.cli import output as printing
-from textray.cluster import nodes
+from textray.cluster.failures import WorkerDied
 from textray.config import parse, read_job_file
 from textray.jobs import TrainJob
-from textray.pipelines import evaluate, prepare
-from textray.pipelines.train import fitting
-from textray.pipelines.tune.bench import Bench
-from textray.pipelines.tune.director import Director
+from textray.run import corpus as preparing
+from textray.run import features, publish
+from textray.search import report
+from textray.search.tuning import SearchPolicy, SharedFeatures
 from textray.storage import paths
 from textray.tracking import registry, store
-
-pytestmark = pytest.mark.usefixtures("cluster")
-
-
-@pytest.fixture(autouse=True)
-def every_cpu_comes_back(cluster):
-    yield
-    until(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"], 30)
+from textray.training.step import TrainStep
 
 
 def spy(patch, owner, name, note=lambda *_: None):
@@ -43,30 +32,28 @@ def spy(patch, owner, name, note=lambda *_: None):
     return notes
 
 
-def children(run_id):
-    with store.client() as client:
-        experiment = client.get_run(run_id).info.experiment_id
-        found = client.search_runs([experiment], f"tags.`mlflow.parentRunId` = {run_id!r}")
-    return {run.info.run_id: run for run in found}
-
-
 @pytest.fixture(scope="module")
-def searched(cluster, corpus, tmp_path_factory):
+def searched(corpus, tmp_path_factory):
     """Half of the grid cannot learn."""
     storage = tmp_path_factory.mktemp("storage")
     with pytest.MonkeyPatch.context() as patch:
         calls = {
-            "prepared": spy(patch, prepare, "build"),
-            "quantized": spy(patch, fitting, "quantize"),
-            "tested": spy(patch, evaluate, "measure"),
-            "kept": spy(patch, Director, "meanwhile", lambda d: len(paths.names_in(d.folder))),
+            "prepared": spy(patch, preparing, "build"),
+            "encoded": spy(patch, features, "encode"),
+            "tested": spy(patch, publish, "measure"),
+            "kept": spy(
+                patch,
+                SearchPolicy,
+                "show_progress",
+                lambda p: len(paths.names_in(p.run.checkpoints)),
+            ),
         }
         result = textray.tune(
             corpus / "train.csv",
             test=corpus / "test.csv",
             name="searched",
-            space={"lr": [1e-9, 0.008], "length": [64, 72], "pooling": ["max", "conv"]},
-            epochs=8,
+            space={"lr": [1e-9, 0.008], "length": [64, 72], "pooling": ["max"]},
+            epochs=4,
             grace=0.5,
             concurrent=1,
             storage=storage,
@@ -77,7 +64,7 @@ def searched(cluster, corpus, tmp_path_factory):
 
 def test_weak_trials_are_stopped_at_a_rung_and_the_best_wins(searched):
     result, *_ = searched
-    assert len(result.trials) == 8
+    assert len(result.trials) == 4
     assert (result.best, result.best.status) == (result.trials[0], "finished")
     assert result.validation.accuracy == max(t.validation_accuracy for t in result.trials) > 0.9
     first = min(trial.number for trial in result.trials if trial.params["lr"] > 1e-9)
@@ -88,14 +75,14 @@ def test_weak_trials_are_stopped_at_a_rung_and_the_best_wins(searched):
 
 def test_the_corpus_is_made_once_the_test_set_is_scored_once_and_nothing_piles_up(searched):
     _, calls, storage = searched
-    assert [len(calls[work]) for work in ("prepared", "quantized", "tested")] == [1, 1, 1]
+    assert [len(calls[work]) for work in ("prepared", "encoded", "tested")] == [1, 1, 1]
     assert max(calls["kept"]) == 2  # the leader's and the running trial's
     assert {file.relative_to(storage).parts[0] for file in storage.rglob("*.*")} == {"searches"}
 
 
 def test_mlflow_has_a_child_for_each_trial_and_the_pictures(searched):
     result, *_ = searched
-    runs = children(result.run_id)
+    runs = child_runs(result.run_id)
     assert runs.keys() == {trial.run_id for trial in result.trials}
     for trial in result.trials:
         run = runs[trial.run_id]
@@ -106,9 +93,9 @@ def test_mlflow_has_a_child_for_each_trial_and_the_pictures(searched):
     with store.client() as client:
         assert client.get_run(result.run_id).data.metrics["test_accuracy"] == result.test.accuracy
         assert client.get_model_version("searched", "1").run_id == result.best.run_id
-        logged = {file.path for file in client.list_artifacts(result.run_id)}
+        attached = {file.path for file in client.list_artifacts(result.run_id)}
     saved = {Path(file).name for file in (result.job_file, *result.pictures) if Path(file).exists()}
-    assert logged >= saved == {"best.yaml", "heatmap.png", "curves.png", "speed.png"}
+    assert attached >= saved == {"best.yaml", "heatmap.png", "curves.png", "speed.png"}
 
 
 def test_the_registered_winner_scores(searched, corpus, tmp_path):
@@ -129,7 +116,7 @@ def test_the_leaderboard_breaks_no_figure_and_names_the_next_step(
     printing.tuning(result)
     shown = capsys.readouterr().out
     for trial in result.trials:
-        figures = rf"{trial.standing} +{trial.validation_accuracy:.1%} ±[\d.]+ +\d+k"
+        figures = rf"{trial.status_text} +{trial.validation_accuracy:.1%} ±[\d.]+ +\d+k"
         assert re.search(
             rf"^ +{trial.number} .*{figures} +{trial.rows_per_second:,.0f}", shown, re.M
         )
@@ -161,44 +148,38 @@ def test_a_sample_serves_every_family_and_the_job_leaves_it_out(corpus):
     assert job.training.noise == result.best.params["noise"]
 
 
-def test_a_trial_that_fails_diverges_or_dies_is_recorded_and_the_rest_go_on(
-    corpus, monkeypatch, tmp_path
-):
-    class Fatal:
-        """It kills the process that trains with it, on so many tries."""
+def test_a_trial_that_fails_diverges_or_dies_is_recorded_and_the_rest_go_on(corpus, monkeypatch):
+    faults = {1: [KeyError("a bug")] * 9, 3: [WorkerDied()] * 9, 4: [WorkerDied()]}
+    learn, make_spec = TrainStep.learn, SharedFeatures.train_spec
 
-        def __init__(self, mark, times):
-            self.mark, self.times = mark, times
+    def failing(self, *arguments):
+        if waiting := faults.get(self.schedule.seed):
+            raise waiting.pop()
+        return learn(self, *arguments)
 
-        def load(self, shard, _):
-            if len(list(self.mark.parent.glob(f"{self.mark.name}-*"))) < self.times:
-                Path(f"{self.mark}-{os.getpid()}").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-            return shard.load()
+    def diverging(shared, job, schedule, checkpoint):
+        schedule = replace(schedule, lr=1e30) if job.training.seed == 2 else schedule
+        return make_spec(shared, job, schedule, checkpoint)
 
-    def spoilt(bench, job, *rest, task=Bench.task):
-        task, seed = task(bench, job, *rest), job.training.seed
-        missing = [replace(shard, path=tmp_path / "gone") for shard in task.train]
-        faults = {
-            1: {"train": missing},
-            2: {"schedule": replace(task.schedule, lr=1e30)},
-            3: {"augmenter": Fatal(tmp_path / "always", 99)},
-            4: {"augmenter": Fatal(tmp_path / "once", 1)},
-        }
-        return replace(task, **faults.get(seed, {}))
-
-    monkeypatch.setattr(Bench, "task", spoilt)
+    monkeypatch.setattr(TrainStep, "learn", failing)
+    monkeypatch.setattr(SharedFeatures, "train_spec", diverging)
     options = {"name": "faults", "epochs": 1, "grace": 1, "retries": 1, **TINY}
-    result = textray.tune(corpus / "train.csv", space={"seed": range(5)}, **options)
+    with console.stderr.capture() as said:
+        result = textray.tune(corpus / "test.csv", space={"seed": range(5)}, **options)
     trials = sorted(result.trials, key=lambda trial: trial.params["seed"])
     assert [t.status for t in trials] == ["finished", "failed", "diverged", "failed", "finished"]
-    for trial, cause in zip(
-        trials[1:], ["FileNotFoundError", "not a number", "died"], strict=False
-    ):
-        run = children(result.run_id)[trial.run_id]
+    for trial, cause in zip(trials[1:], ["KeyError", "not a number", "died"], strict=False):
+        run = child_runs(result.run_id)[trial.run_id]
         assert (cause in trial.reason, trial.validation_accuracy) == (True, None)
         assert (run.info.status, run.data.tags["reason"]) == ("FAILED", trial.reason)
-    assert len(list(tmp_path.glob("always-*"))) == 2
+    assert [9 - len(faults[seed]) for seed in (1, 3)] == [1, 2]  # a bug gets no second try
+    assert "training/loop.py" in said.get()
+
+
+def test_a_bug_in_every_trial_is_raised_as_a_bug(corpus, monkeypatch):
+    interrupt_at(monkeypatch, 0, KeyError("a bug"), times=2)
+    with pytest.raises(KeyError, match="a bug"):
+        textray.tune(corpus / "test.csv", model="bow", space={"seed": [0, 1]})
 
 
 def test_storage_that_fails_stops_the_search_and_fails_no_trial(corpus, tmp_path):
@@ -216,24 +197,25 @@ def test_storage_that_fails_stops_the_search_and_fails_no_trial(corpus, tmp_path
     assert all(trial.has_model for trial in textray.tune(corpus / "train.csv", **options).trials)
 
 
-def test_an_interrupted_search_frees_its_cpus_and_fresh_gives_it_up(corpus, monkeypatch, tmp_path):
-    """The second needs two CPUs, and `every_cpu_comes_back` sees that it frees them."""
-
-    def interrupt(director, *_):
-        runs.append(director.ledger.run_id)
-        signal.raise_signal(signal.SIGINT)
-        monkeypatch.setattr(Director, "on_event", lambda *_: None)
-
-    runs, handler = [], signal.signal(signal.SIGINT, signal.default_int_handler)
-    options = {"epochs": 10**6, "patience": 10**6, "storage": tmp_path, "concurrent": 1, **TINY}
-    for fresh, workers in (False, 1), (True, 2):
-        monkeypatch.setattr(Director, "on_event", interrupt)
+def test_an_interrupted_search_goes_on_from_its_checkpoint_unless_fresh(
+    corpus, monkeypatch, tmp_path
+):
+    options = {"model": "bow", "space": {"seed": [0, 1]}, "epochs": 4, "epoch_steps": 4}
+    options |= {"name": "broken", "concurrent": 1, "grace": 0.5, "storage": tmp_path}
+    folders = []
+    for fresh in False, True:
+        interrupt_at(monkeypatch, 10)
         with pytest.raises(KeyboardInterrupt):
-            textray.tune(corpus / "train.csv", fresh=fresh, workers=workers, **options)
-        assert [run.info.status for run in children(runs[-1]).values()] == ["KILLED"]
-    assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
-    assert runs[0] != runs[1]
-    assert not list((tmp_path / "checkpoints" / runs[0]).glob("*/*"))
+            textray.tune(corpus / "test.csv", fresh=fresh, **options)
+        [folder] = {file.parents[1] for file in tmp_path.rglob("state.safetensors")}
+        assert [run.info.status for run in child_runs(folder.name).values()] == ["KILLED"]
+        folders.append(folder)
+    assert folders[0] != folders[1]
+
+    [cut_short] = child_runs(folders[1].name)
+    result = textray.tune(corpus / "test.csv", **options)
+    assert (result.run_id, len(child_runs(result.run_id))) == (folders[1].name, 2)
+    assert [step for step, _ in logged(cut_short, "validation_accuracy")] == [4, 8, 12, 16]
 
 
 def test_a_search_can_start_from_a_model(corpus, tmp_path):
@@ -255,21 +237,17 @@ def test_a_search_with_no_model_says_why_and_is_not_resumed(corpus, tmp_path, ca
 
 
 @pytest.mark.parametrize("budget", ["0.01s", "15s"])
-def test_a_budget_that_runs_out_still_leaves_a_registered_model(corpus, budget):
+def test_a_budget_that_runs_out_still_leaves_a_registered_model(corpus, fake_time, budget):
+    fake_time.tick = 0.25
     options = {"name": "hurried", "epochs": 10**6, "patience": 10**6, "concurrent": 1, **TINY}
     result = textray.tune(corpus / "train.csv", budget=budget, **options)
     assert ([t.status for t in result.trials], result.untried) == (["out of time"], 8)
     assert textray.predict(result.model, "superb")[0].error is None
 
 
-def test_two_worker_trials_take_turns_on_two_cpus(corpus, monkeypatch):
-    [shape] = nodes.live().values()
-    monkeypatch.setattr(nodes, "at_full_size", lambda: [{**shape, "CPU": 2}])
-    options = {"name": "pairs", "workers": 2, "epochs": 6, "grace": 0.7, "device": "cpu", **TINY}
-    with pytest.raises(TextrayError, match="room for 1 with 2 workers"):
-        textray.tune(corpus / "train.csv", concurrent=2, **options)
-    with console.stderr.capture() as said:
-        result = textray.tune(corpus / "train.csv", space={"lr": [1e-9, 0.008]}, **options)
-    assert "1 at a time, each on 2 workers with 1 CPU each" in said.get()
-    assert [trial.status for trial in result.trials] == ["finished", "stopped"]
-    assert result.validation.accuracy > 0.9
+def test_a_terminal_shows_a_live_table(corpus, monkeypatch):
+    terminal = Console(force_terminal=True, width=100, record=True, file=io.StringIO())
+    monkeypatch.setattr(console, "stderr", terminal)
+    monkeypatch.setattr(report, "REFRESH_SECONDS", 0)
+    textray.tune(corpus / "test.csv", name="live", model="bow", space={"lr": [1, 2]}, epochs=1)
+    assert re.search(r"Searching: 1 of 2 ended.*running, ", terminal.file.getvalue(), re.DOTALL)

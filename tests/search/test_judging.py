@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from textray.search.trials import Trial, falls_behind, leader, mark, rungs, within_noise
+from textray.search.trials import Trial, falls_behind, leader, rung_score, rung_steps, within_noise
 from textray.training.metrics import MetricSums, interval
 
 
@@ -19,11 +19,11 @@ def at(number, *merits, **fields):
 
 @given(st.floats(0.01, 1), st.integers(1, 10**6))
 def test_no_trial_is_judged_in_its_grace_period_or_at_its_end(grace, steps):
-    assert all(grace * steps <= rung < steps for rung in rungs(grace, steps))
+    assert all(grace * steps <= rung < steps for rung in rung_steps(grace, steps))
 
 
 def test_rungs_double():
-    assert [rungs(grace, 100) for grace in (0.1, 0.25, 1)] == [[10, 20, 40, 80], [25, 50], []]
+    assert [rung_steps(grace, 100) for grace in (0.1, 0.25, 1)] == [[10, 20, 40, 80], [25, 50], []]
 
 
 def test_a_trial_goes_on_in_the_best_third_of_those_before_it():
@@ -36,10 +36,10 @@ def test_a_trial_goes_on_in_the_best_third_of_those_before_it():
 def test_a_slow_starter_is_not_beaten_by_a_luckier_guess():
     def marked(right):
         pairs = Counter({("a", "a"): right, ("a", "b"): 60 - right, ("b", "a"): 40})
-        return mark(MetricSums(pairs).metrics("ab"), np.ones(2))
+        return rung_score(MetricSums(pairs).metrics("ab"), np.ones(2))
 
     perfect = MetricSums(Counter({("a", "a"): 60, ("b", "b"): 40})).metrics("ab")
-    assert marked(10) == marked(60) < mark(perfect, np.ones(2)) == 1
+    assert marked(10) == marked(60) < rung_score(perfect, np.ones(2)) == 1
 
 
 def test_a_trial_is_not_held_to_a_shorter_or_a_broken_one():

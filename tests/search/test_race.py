@@ -9,44 +9,42 @@ import pytest
 from textray.config import parse
 from textray.jobs import TrainJob
 from textray.models import FAMILIES
-from textray.search import lineup
-from textray.search.lineup import Facts
-from textray.search.verdict import Answers, standings
+from textray.search.candidates import CorpusStats, choose_candidates
+from textray.search.selection import HeldOutLogits, leaderboard
 from textray.text import words
 
-SMALL = Facts(rows=4500, validation_rows=500, length=200, has_words=True, gpu=False)
+SMALL = CorpusStats(rows=4500, validation_rows=500, length=200, has_words=True)
 LABELS = np.random.default_rng(0).integers(0, 3, 4000)
 
 
-def entered(facts, all_rows=None, **options):
+def entered(stats, all_rows=None, on_gpu=False, **options):
     job = parse(TrainJob, {"data": "a.csv", **options})
-    entries, reasons = lineup.for_corpus(job, facts, all_rows or facts.rows)
-    assert sorted([*(entry.family for entry in entries), *reasons]) == sorted(FAMILIES)
-    return {entry.family: entry.job(job) for entry in entries}
+    candidates, reasons = choose_candidates(job, stats, all_rows or stats.rows, on_gpu)
+    assert sorted([*(each.family for each in candidates), *reasons]) == sorted(FAMILIES)
+    return {each.family: each.job for each in candidates}
 
 
 def answers(skill, speed, seed):
     noise = np.random.default_rng(seed).normal(size=(len(LABELS), 3))
-    return Answers(skill * np.eye(3)[LABELS] + noise, speed)
+    return HeldOutLogits(skill * np.eye(3)[LABELS] + noise, speed, cost=1 / speed)
 
 
 def judged(weights=(1, 1, 1), blending=True, **field):
-    return standings(field, LABELS, np.array(weights, float), blending)
+    return leaderboard(field, LABELS, np.array(weights, float), blending)
 
 
-def test_the_corpus_and_the_hardware_choose_the_entries_and_the_cheapest_is_first():
+def test_the_corpus_and_the_hardware_choose_the_candidates_and_the_cheapest_is_first():
     assert list(entered(SMALL)) == ["bayes", "ngram", "kimcnn", "han"]
+    assert list(entered(replace(SMALL, rows=600))) == ["bayes", "ngram"]
     assert list(entered(replace(SMALL, has_words=False))) == ["bayes", "ngram", "vdcnn", "crnn"]
     assert entered(SMALL, 10**6)["vdcnn"].model_settings.width == 0.25
-    assert entered(replace(SMALL, gpu=True), 10**6)["vdcnn"].model_settings.width == 1
+    assert entered(SMALL, 10**6, on_gpu=True)["vdcnn"].model_settings.width == 1
 
 
-def test_no_entry_needs_a_download_and_a_rate_reaches_only_networks():
-    jobs = entered(replace(SMALL, gpu=True), 10**6, lr=1e-4, epochs=3)
-    assert not any(
-        job.model_settings.vocabulary_spec and job.model_settings.vocabulary_spec.source
-        for job in jobs.values()
-    )
+def test_no_candidate_needs_a_download_and_a_rate_reaches_only_networks():
+    jobs = entered(SMALL, 10**6, on_gpu=True, lr=1e-4, epochs=3)
+    specs = [job.model_settings.vocabulary_spec for job in jobs.values()]
+    assert not any(spec and spec.source for spec in specs)
     assert (jobs["ngram"].training.lr, jobs["han"].training.lr) == (None, 1e-4)
     assert {job.training.epochs for job in jobs.values()} == {3}
 
@@ -70,7 +68,8 @@ def test_which_scripts_have_words(text, found):
 
 def test_of_two_that_tie_the_faster_wins():
     slow = answers(2, speed=10, seed=1)
-    fast = Answers(slow.logits + np.random.default_rng(2).normal(0, 0.08, slow.logits.shape), 1000)
+    noise = np.random.default_rng(2).normal(0, 0.08, slow.logits.shape)
+    fast = HeldOutLogits(slow.logits + noise, 1000, cost=0.001)
     for field in (
         {"a": slow, "b": fast},
         {"a": replace(slow, logits=fast.logits), "b": replace(fast, logits=slow.logits)},

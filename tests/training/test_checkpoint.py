@@ -25,8 +25,8 @@ EPOCH = 4  # steps
 
 
 @pytest.fixture
-def task(tmp_path):
-    def task(name, family="vdcnn", recipe="default", validation=(1, 1)):
+def spec(tmp_path):
+    def spec(name, family="vdcnn", recipe="default", validation=(1, 1)):
         model, rows = slim(family), reviews(101)
         train = [
             id_shard(tmp_path / f"{family}{i}", rows[i:j], model) for i, j in [(0, 2), (2, 101)]
@@ -40,20 +40,20 @@ def task(tmp_path):
         )
         return TrainSpec(model, schedule, np.ones(3), train, held, tmp_path / name)
 
-    return task
+    return spec
 
 
-def ending(task):
-    tensors = safetensors.torch.save(checkpoint.load(task.checkpoint))
-    return Progress.read(task.checkpoint), tensors, (task.checkpoint / WEIGHTS).read_bytes()
+def ending(spec):
+    tensors = safetensors.torch.save(checkpoint.load(spec.checkpoint))
+    return Progress.read(spec.checkpoint), tensors, (spec.checkpoint / WEIGHTS).read_bytes()
 
 
 @pytest.mark.parametrize(
     ("family", "recipe"),
     [*((f, "default") for f in FAMILIES), ("charcnn", "paper"), ("vdcnn", "paper")],
 )
-def test_a_run_that_crashes_after_every_step_is_the_unbroken_run(task, family, recipe):
-    unbroken, broken = (task(name, family, recipe) for name in ("unbroken", "broken"))
+def test_a_run_that_crashes_after_every_step_is_the_unbroken_run(spec, family, recipe):
+    unbroken, broken = (spec(name, family, recipe) for name in ("unbroken", "broken"))
     batches = group.fit_until(unbroken, None)
     for step in range(2 * EPOCH):
         assert group.fit_until(broken, step + 1)[step] == batches[step]
@@ -61,41 +61,43 @@ def test_a_run_that_crashes_after_every_step_is_the_unbroken_run(task, family, r
     assert Progress.read(broken.checkpoint).finished
 
 
-def test_a_pause_validates_and_changes_no_weight(task):
-    unbroken, paused = task("unbroken"), task("paused")
+def test_a_pause_validates_and_changes_no_weight(spec):
+    unbroken, paused = spec("unbroken"), spec("paused")
     group.fit_until(unbroken, None)
-    for pause, step in ({"pause_time": 0}, 1), ({"pause_step": 6}, 6), ({}, 2 * EPOCH):
+    for pause, step in ({"pause_seconds": 0}, 1), ({"pause_step": 6}, 6), ({}, 2 * EPOCH):
         group.fit_until(replace(paused, **pause), None)
         assert Progress.read(paused.checkpoint).last.step == step
     assert ending(paused)[1] == ending(unbroken)[1]
 
 
-def test_three_workers_resume_exactly_and_validate_as_one_does(task, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_three_workers_resume_exactly_and_validate_as_one_does(spec, tmp_path, monkeypatch):
     """Two validation rows leave a worker with none, and 101 rows give uneven shares."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     pairs = [
-        (task(f"{f}-unbroken", f), task(f"{f}-broken", f))
+        (spec(f"{f}-unbroken", f), spec(f"{f}-broken", f))
         for f in ("charcnn", "vdcnn", "ngram", "han")
     ]
     plan = [(unbroken, None) for unbroken, _ in pairs]
     plan += [(broken, step) for _, broken in pairs for step in (2, EPOCH, None)]
-    uneven, moved = task("uneven", validation=(100, 1)), task("moved")
-    late = replace(task("late"), schedule=replace(moved.schedule, epochs=99), pause_time=0)
+    uneven, moved = spec("uneven", validation=(100, 1)), spec("moved")
+    late = replace(spec("late"), schedule=replace(moved.schedule, epochs=99), pause_seconds=0)
     group.run(3, tmp_path / "meeting", [*plan, (uneven, None), (moved, 3), (late, None)])
     assert Progress.read(late.checkpoint).last.step == loop.CLOCK_STEPS
     for unbroken, broken in pairs:
         assert ending(broken) == ending(unbroken)
 
-    alone, best = group.fit_until(task("alone"), None), Progress.read(uneven.checkpoint).best
+    alone, best = group.fit_until(spec("alone"), None), Progress.read(uneven.checkpoint).best
     assert group.fit_until(moved, None).items() >= {(s, alone[s]) for s in range(3, 2 * EPOCH)}
     base = StoredModel.read(uneven.checkpoint)
-    learner = loop._learner(replace(uneven, base=base), torch.device("cpu"), resuming=False)
+    trainer = loop._new_trainer(replace(uneven, base=base), torch.device("cpu"), resuming=False)
     rows = Examples.concatenate([shard.load() for shard in uneven.validation])
-    measured, _ = loop._validate(uneven, learner, rows)
+    measured, _ = loop._validate(uneven, trainer, rows)
     assert (measured.rows, measured.confusion) == (101, best.metrics.confusion)
     assert measured.log_loss == pytest.approx(best.metrics.log_loss, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_workers_that_cut_their_shares_differently_learn_as_one(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     model = config("charcnn", dropout=0, **TINY)
@@ -115,8 +117,8 @@ def test_workers_that_cut_their_shares_differently_learn_as_one(tmp_path, monkey
         torch.testing.assert_close(found, alone.network.state_dict(), rtol=0, atol=1e-9)
 
 
-def test_a_crash_between_the_state_and_the_best_model_loses_neither(task):
-    run = task("run")
+def test_a_crash_between_the_state_and_the_best_model_loses_neither(spec):
+    run = spec("run")
     group.fit_until(run, EPOCH)
     best = StoredModel.read(run.checkpoint).weights
     (run.checkpoint / WEIGHTS).unlink()

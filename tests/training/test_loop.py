@@ -22,7 +22,7 @@ def train(tmp_path):
     def train(model, rows=None, validation=VALIDATION, weights=(1, 1, 1), device="cpu", **recipe):
         rows = rows or reviews(800)
         shutil.rmtree(tmp_path / "model", ignore_errors=True)
-        task = TrainSpec(
+        spec = TrainSpec(
             model,
             Schedule.of(
                 Recipe(**recipe), len(rows), TrainingDefaults.at_width(model.shape["width"])
@@ -33,7 +33,7 @@ def train(tmp_path):
             tmp_path / "model",
         )
         events = []
-        fit(task, torch.device(device), events.append)
+        fit(spec, torch.device(device), events.append)
         return [event for event in events if isinstance(event, Validated)]
 
     return train
@@ -45,8 +45,10 @@ def train(tmp_path):
     [
         config("charcnn", **TINY),
         config(**TINY),
-        config(pooling="kmax", **TINY),
-        config(depth=29, pooling="conv", shortcuts=True, **TINY),
+        pytest.param(config(pooling="kmax", **TINY), marks=pytest.mark.slow),
+        pytest.param(
+            config(depth=29, pooling="conv", shortcuts=True, **TINY), marks=pytest.mark.slow
+        ),
     ],
     ids=["charcnn", "vdcnn-9", "vdcnn-9-kmax", "vdcnn-29-conv"],
 )

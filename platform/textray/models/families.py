@@ -18,7 +18,9 @@ from textray.text.characters import Characters
 from textray.text.encoder import Encoder
 from textray.text.vocabulary import Vocabulary
 
-CHARACTER_RACE_ROWS = 100_000  # training rows, from which a character network may win
+# The training rows from which each kind of network may beat the linear models.
+CHARACTER_RACE_ROWS = 100_000
+WORD_RACE_ROWS = 2000
 
 
 class TrainingTexts(Protocol):
@@ -171,6 +173,8 @@ class WordFamily(Family):
     def reason_not_to_race(self, rows: int, has_words: bool) -> str | None:
         if not has_words:
             return "the tokenizer finds no words in this script"
+        if self.prefers_gpu and rows < WORD_RACE_ROWS:
+            return f"word networks seldom win below {WORD_RACE_ROWS:,} rows"
         return None
 
 

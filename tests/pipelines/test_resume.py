@@ -6,7 +6,9 @@ import textray
 from samples import TINY_VDCNN, reviews, write_csv
 from textray import TextrayError, console
 from textray.config import TrainJob, parse
-from textray.pipelines.train import fitting, unfinished
+from textray.jobs import TrainJob
+from textray.run import fit
+from textray.run.state import command_key
 from textray.tracking import store
 
 
@@ -15,15 +17,15 @@ class Interrupted(Exception):
 
 
 @pytest.fixture
-def interrupted(cluster, tmp_path, monkeypatch):
+def interrupted(tmp_path, monkeypatch):
     """Run the command up to its first step, and give the id of its MLflow run and what it said."""
 
-    def stop(job, task, budget, run, *_):
-        raise Interrupted(run.id)
+    def stop(run, spec):
+        raise Interrupted(run.tracker.id)
 
     def train(data, **options):
         with monkeypatch.context() as patch, console.stderr.capture() as said:
-            patch.setattr(fitting, "fit", stop)
+            patch.setattr(fit, "fit_with_retries", stop)
             with pytest.raises(Interrupted) as raised:
                 textray.train(data, storage=tmp_path / "storage", **TINY_VDCNN | options)
         return str(raised.value), said.get()
@@ -34,7 +36,7 @@ def interrupted(cluster, tmp_path, monkeypatch):
 def test_changed_files_and_fresh_never_resume(interrupted, tmp_path):
     data = write_csv(tmp_path / "a.csv", reviews(200))
     first, _ = interrupted(data)
-    assert interrupted(data, workers=2)[0] == first
+    assert interrupted(data, device="cpu")[0] == first
     second, said = interrupted(data, fresh=True)
     assert f"Not resuming the unfinished run {first}: --fresh" in said
 
@@ -65,8 +67,10 @@ def test_a_run_that_the_store_has_lost_goes_on_in_a_new_one(interrupted, corpus)
 
 def test_only_what_decides_the_model_makes_a_command_another(corpus, monkeypatch):
     def key(**options):
-        return unfinished.key(
-            parse(TrainJob, {"data": corpus / "train.csv", "model": "vdcnn", **options}), "name"
+        return command_key(
+            parse(
+                TrainJob, {"data": corpus / "train.csv", "model": "vdcnn", "name": "n", **options}
+            )
         )
 
     monkeypatch.chdir(corpus)

@@ -1,6 +1,7 @@
-"""Keeping the libraries' output off the terminal."""
+"""Keeping the libraries' output off the terminal, in a log file for each command."""
 
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -12,6 +13,9 @@ from textray import console
 from textray.errors import TextrayError
 from textray.jobs import home
 
+# A shell script that prints its argument if its input ends before a line has arrived.
+WATCHER = r'read -r line || printf "%s\n" "$1"'
+
 
 @contextmanager
 def diverted(verbose: bool = False) -> Iterator[None]:
@@ -20,7 +24,7 @@ def diverted(verbose: bool = False) -> Iterator[None]:
     It is the file descriptors that move, since Ray's C++ and child processes write there too.
     """
     if verbose:
-        with _pointed(sys.stdout, sys.stderr):
+        with _redirected(sys.stdout, to=sys.stderr):
             yield
         return
 
@@ -29,11 +33,10 @@ def diverted(verbose: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(_remove_if_empty, path)
         log = stack.enter_context(path.open("a"))
-        terminal = os.fdopen(os.dup(2), "w", encoding=sys.stderr.encoding, errors="replace")
-        console.stderr.file = stack.enter_context(terminal)
-        stack.callback(setattr, console.stderr, "file", sys.stderr)
-        stack.enter_context(_pointed(sys.stdout, log))
-        stack.enter_context(_pointed(sys.stderr, log))
+        terminal = stack.enter_context(_console_kept_on_terminal())
+        stack.enter_context(_abrupt_end_reported(terminal, path))
+        stack.enter_context(_redirected(sys.stdout, to=log))
+        stack.enter_context(_redirected(sys.stderr, to=log))
         try:
             yield
         except Exception as error:
@@ -43,10 +46,46 @@ def diverted(verbose: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def _pointed(stream: TextIO, target: TextIO) -> Iterator[None]:
+def _console_kept_on_terminal() -> Iterator[TextIO]:
+    """Give textray's messages their own copy of standard error, and yield that copy."""
+    descriptor = os.dup(sys.stderr.fileno())
+    with os.fdopen(descriptor, "w", encoding=sys.stderr.encoding, errors="replace") as terminal:
+        console.stderr.file = terminal
+        try:
+            yield terminal
+        finally:
+            console.stderr.file = None  # type: ignore[assignment]  # back to `sys.stderr`
+
+
+@contextmanager
+def _abrupt_end_reported(terminal: TextIO, log: Path) -> Iterator[None]:
+    """Name the log on the terminal if this process dies inside the block.
+
+    Ray's C++ can end the driver with abort() or _Exit, and its last words then go to the log. No
+    Python handler runs, so a child process waits on a pipe, which the system closes when we die.
+    """
+    message = (
+        "textray ended abruptly: Ray aborted it, or it was killed, perhaps for lack of memory. "
+        f"The same command resumes. The log is {log}"
+    )
+    watcher = subprocess.Popen(
+        ["/bin/sh", "-c", WATCHER, "textray-watcher", console.printable(message)],
+        stdin=subprocess.PIPE,
+        stdout=terminal,
+        stderr=terminal,
+        start_new_session=True,  # so that Ctrl-C does not reach it
+    )
+    try:
+        yield
+    finally:
+        watcher.communicate(b"\n")
+
+
+@contextmanager
+def _redirected(stream: TextIO, to: TextIO) -> Iterator[None]:
     stream.flush()
     saved = os.dup(stream.fileno())
-    os.dup2(target.fileno(), stream.fileno())
+    os.dup2(to.fileno(), stream.fileno())
     try:
         yield
     finally:

@@ -37,7 +37,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The API loads on first use, so that the lower layers import without pydantic or Ray."""
+    """Import the API on first use, so that the lower layers import without pydantic or Ray."""
     if name in __all__:
         return getattr(import_module("textray.api"), name)
     raise AttributeError(f"module 'textray' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""What a job says while it runs. All of it goes to standard error."""
+"""Messages, tables and progress bars for a running job. All of it goes to standard error."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,26 +15,33 @@ stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_w
 
 
 def printable(text: str) -> str:
-    """Users' text, with the characters that a terminal would obey spelt out."""
+    """Spell out the control characters in a user's text, which a terminal would obey."""
     return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)
 
 
 def say(message: str, style: str | None = None) -> None:
+    """Print a message of one or more lines on standard error."""
     stderr.print("\n".join(map(printable, message.split("\n"))), style=style)
 
 
 def counted(counts: Mapping[str, int]) -> str:
-    """Rejects by reason: `3 with no text, 1 with no label`."""
+    """Describe counts of rejected rows by reason: `3 with no text, 1 with no label`."""
     return ", ".join(f"{count:,} with {reason}" for reason, count in counts.items()) or "none"
 
 
 def duration(seconds: float) -> str:
+    """Format seconds as `H:MM:SS`."""
     minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}"
 
 
 def grid(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """A header that starts with `>` is set to the right. One with `~` is the only one to wrap."""
+    """Build a table in textray's style.
+
+    A header that starts with `>` aligns its column to the right. If one starts with `~`, only that
+    column wraps.
+    """
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     one_wraps = any(header[0] == "~" for header in headers)
     for header in headers:
@@ -51,11 +58,15 @@ def grid(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
 
 @contextmanager
 def bar(title: str, total: int | None = None) -> Iterator[Callable[[int, str], None]]:
-    """A progress bar, and a function that moves it. A log file gets a line now and then instead."""
-    columns = TextColumn(title), BarColumn(15), TextColumn("{task.description}", markup=False)
+    """Show a progress bar, and yield a function that takes the amount done and a status.
+
+    Where standard error is no terminal, a line is printed now and then instead.
+    """
+    columns = [TextColumn(title), BarColumn(15), TextColumn("{task.description}", markup=False)]
+    if not total:
+        columns.append(TimeElapsedColumn())
     display = Progress(
         *columns,
-        *([] if total else [TimeElapsedColumn()]),
         console=stderr,
         transient=True,
         redirect_stdout=False,

@@ -1,6 +1,7 @@
-"""The settings that flags, job files and the Python API share. `None` means: work it out.
+"""The jobs, and the settings that flags, job files and the Python API share.
 
-A job is a command written down: one record for each verb.
+A job is a command written down: one frozen record for each verb. Settings that belong together
+form a section, which several jobs may have. A setting that is `None` is left to textray to choose.
 """
 
 import math
@@ -16,11 +17,14 @@ EncoderKind = Literal["auto", "paper", "learned", "bytes", "pinyin"]
 Precision = Literal["fp32", "bf16", "int8"]
 TaskKind = Literal["full", "polarity"]
 
+AUTO = "auto"  # as a model: try several families, and keep the best
 MAX_TRIALS = 1000
 FILE_SETTINGS = ("thesaurus", "vectors", "sentences")  # those of training that name a file
+HUB_SETTINGS = ("sentences",)  # those that may name a model on the Hugging Face hub instead
 
 
 def home() -> Path:
+    """Return the folder where textray keeps its store, logs and caches: TEXTRAY_HOME."""
     name = os.environ.get("TEXTRAY_HOME") or "~/.textray"
     require("://" not in name, "TEXTRAY_HOME is a folder. For a bucket, set TEXTRAY_STORAGE.")
     return Path(name).expanduser().absolute()
@@ -28,6 +32,8 @@ def home() -> Path:
 
 @dataclass(frozen=True)
 class Reading:
+    """How to read the input files: their columns, character set and labelling task."""
+
     text: tuple[str, ...] = ()
     label: str | None = None
     encoding: str | None = None
@@ -46,7 +52,7 @@ class Splitting:
     max_errors: float = 0.1  # the share of a file's records that may be malformed
 
     def __post_init__(self) -> None:
-        _require_positive(
+        _check_positive(
             self, "validation_rows", "min_length", "max_length", "train_per_class", "test_per_class"
         )
         require(
@@ -58,15 +64,19 @@ class Splitting:
 
 @dataclass(frozen=True)
 class EncoderSettings:
+    """How a text becomes ids: the kind of encoder, and the length at which a text is cut."""
+
     encoder: EncoderKind = "auto"
     length: int | None = None
 
     def __post_init__(self) -> None:
-        _require_positive(self, "length")
+        _check_positive(self, "length")
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """How a model is trained: for how long, at what rate, and with what augmentation."""
+
     recipe: Literal["default", "paper"] = "default"
     epochs: int | None = None
     epoch_steps: int | None = None
@@ -81,10 +91,10 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        _require_positive(
+        _check_positive(
             self, "epochs", "epoch_steps", "batch_size", "lr", "validate_every", "patience"
         )
-        _require_seed(self.seed)
+        _check_seed(self.seed)
         require(0 <= (self.weight_decay or 0) <= 10, "weight_decay must be from 0 to 10.")
         require(0 <= (self.noise or 0) < 1, "noise is a share of the text, such as 0.05.")
         if isinstance(self.class_weights, dict):
@@ -94,13 +104,15 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Hardware:
+    """Where a job runs: how many workers, on which kind of device, and on which cluster."""
+
     workers: int | None = None
     device: Device = "auto"
     address: str | None = None
     wait_minutes: float = 15  # for nodes to come up, or a tracking server to come back
 
     def __post_init__(self) -> None:
-        _require_positive(self, "workers", "wait_minutes")
+        _check_positive(self, "workers", "wait_minutes")
 
 
 @dataclass(frozen=True)
@@ -113,7 +125,7 @@ class Recovery:
     retries: int = 3  # since the last checkpoint
 
     def __post_init__(self) -> None:
-        _require_positive(self, "checkpoint_seconds")
+        _check_positive(self, "checkpoint_seconds")
         require(self.retries >= 0, "retries cannot be below 0.")
 
 
@@ -128,13 +140,15 @@ class SearchLimits:
     concurrent: int | None = None  # trials
 
     def __post_init__(self) -> None:
-        _require_positive(self, "trials", "budget", "sample", "concurrent")
+        _check_positive(self, "trials", "budget", "sample", "concurrent")
         require((self.trials or 0) <= MAX_TRIALS, f"trials cannot be above {MAX_TRIALS:,}.")
         require(0.01 <= self.grace <= 1, "grace is a share: use 0.01 to 1, where 1 stops no trial.")
 
 
 @dataclass(frozen=True)
 class Embedding:
+    """How `embed` trains word vectors or a sentence encoder."""
+
     method: Literal["cbow", "skipgram", "skipthought"] = "cbow"
     dimensions: int = 100
     window: int = 5
@@ -145,39 +159,32 @@ class Embedding:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        _require_positive(self, "window", "min_count", "epochs")
+        _check_positive(self, "window", "min_count", "epochs")
         require(2 <= self.dimensions <= 1024, "dimensions must be from 2 to 1,024.")
         require(2 <= self.most_words <= 2_000_000, "vocabulary must be from 2 to 2,000,000.")
-        _require_seed(self.seed)
+        _check_seed(self.seed)
 
     @property
     def most_words(self) -> int:
-        unasked = 20_000 if self.method == "skipthought" else 500_000
-        return unasked if self.vocabulary is None else self.vocabulary
+        """The largest size of the vocabulary: the user's, or else the method's default."""
+        if self.vocabulary is not None:
+            return self.vocabulary
+        return 20_000 if self.method == "skipthought" else 500_000
 
 
 @dataclass(frozen=True)
 class Probing:
+    """The tests to put word vectors to: neighbours, analogies and judged similarities."""
+
     near: tuple[str, ...] = ()  # words whose neighbours to show
     analogies: str | None = None
     wordsim: str | None = None
 
 
-def _require_positive(settings: object, *names: str) -> None:
-    for name in names:
-        value = getattr(settings, name)
-        require(value is None or 0 < value < math.inf, f"{name} must be above 0, not {value}.")
-
-
-def _require_seed(seed: int) -> None:
-    require(0 <= seed < 2**32, "seed must be from 0 to 4294967295.")
-
-
-AUTO = "auto"  # no family, but a race of them
-
-
 @dataclass(frozen=True, kw_only=True)
 class InspectJob:
+    """Show what would be read from some files."""
+
     data: tuple[str, ...]
     sample: int = 1_000_000  # the most records to read
     reading: Reading = field(default_factory=Reading)
@@ -189,6 +196,8 @@ class InspectJob:
 
 @dataclass(frozen=True, kw_only=True)
 class PrepareJob:
+    """De-duplicate, split and shuffle a corpus into a folder."""
+
     data: tuple[str, ...]
     out: str
     test: tuple[str, ...] = ()
@@ -200,6 +209,8 @@ class PrepareJob:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainJob:
+    """Train a classifier, and register it."""
+
     data: tuple[str, ...]
     model: str = AUTO
     model_settings: Any  # the family's own settings
@@ -222,7 +233,7 @@ class TrainJob:
         )
 
     def changes(self) -> dict[str, Any]:
-        """The settings that decide the model, where they are not the defaults."""
+        """Return the settings that decide the model, where they are not the defaults."""
         sections = (
             self.model_settings,
             self.reading,
@@ -240,13 +251,14 @@ class TrainJob:
 
 @dataclass(frozen=True)
 class Range:
-    """Of whole numbers, if its ends are `int`."""
+    """An interval for a search to draw from. If its ends are `int`, it has whole numbers only."""
 
     low: float
     high: float
 
     @property
     def logarithmic(self) -> bool:
+        """Whether to draw on a log scale: the range is positive, and spans a factor of ten."""
         return 0 < 10 * self.low <= self.high
 
     def __str__(self) -> str:
@@ -258,18 +270,22 @@ Space = dict[str, list[Any] | Range]
 
 @dataclass(frozen=True, kw_only=True)
 class TuneJob:
+    """Search a space of settings, and register the best model."""
+
     bases: dict[str, TrainJob]  # for each family, the settings that are not searched
     space: Space
     limits: SearchLimits
 
     @property
     def common(self) -> TrainJob:
-        """The bases differ in their networks alone."""
+        """One of the bases, to read the shared settings from. They differ only in their network."""
         return next(iter(self.bases.values()))
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateJob:
+    """Measure a model on labelled files."""
+
     model: str
     data: tuple[str, ...]
     report: str | None = None
@@ -280,6 +296,8 @@ class EvaluateJob:
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreJob:
+    """Label every record of some files, to a folder of Parquet parts."""
+
     model: str
     data: tuple[str, ...]
     out: str
@@ -296,6 +314,8 @@ class ScoreJob:
 
 @dataclass(frozen=True, kw_only=True)
 class PredictJob:
+    """Label a few texts in this process."""
+
     model: str
     texts: tuple[str, ...]
     explain: bool = False
@@ -304,6 +324,8 @@ class PredictJob:
 
 @dataclass(frozen=True, kw_only=True)
 class ExportJob:
+    """Write a model to a folder that needs no MLflow."""
+
     model: str
     out: str
     format: Literal["folder", "onnx"] = "folder"
@@ -312,6 +334,8 @@ class ExportJob:
 
 @dataclass(frozen=True, kw_only=True)
 class EmbedJob:
+    """Train word vectors or a sentence encoder."""
+
     data: tuple[str, ...]
     out: str
     overwrite: bool = False
@@ -327,5 +351,31 @@ class EmbedJob:
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeJob:
+    """Test a file of word vectors."""
+
     vectors: str
     probing: Probing = field(default_factory=Probing)
+
+
+Job = (
+    InspectJob
+    | PrepareJob
+    | TrainJob
+    | TuneJob
+    | EvaluateJob
+    | ScoreJob
+    | PredictJob
+    | ExportJob
+    | EmbedJob
+    | ProbeJob
+)
+
+
+def _check_positive(settings: object, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        require(value is None or 0 < value < math.inf, f"{name} must be above 0, not {value}.")
+
+
+def _check_seed(seed: int) -> None:
+    require(0 <= seed < 2**32, "seed must be from 0 to 4294967295.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from json import loads
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from typer import Argument, Exit, Option, Typer
 
@@ -36,23 +36,25 @@ def submit(
     from textray.pipelines.submit import submit
 
     command, options = config.read_job_file(job)
-    options = config.flatten({**options, "set": config.assignments(set or [])})
-    config.parse(config.JOBS[command], options)
+    options = config.flatten({**options, "set": config.parse_assignments(set or [])})
+    _check_options(command, options)
     with submission.connected(address) as cluster:
-        job_id = submit(cluster, job.rpartition("/")[2], command, options, json)
+        title = job.rpartition("/")[2]
+        job_id = submit(cluster, title=title, command=command, options=options, as_json=json)
         say(f"Submitted {job_id}. It goes on if this machine is closed. To follow it:")
         say(f"  textray jobs logs {job_id} --follow --address {shlex.quote(cluster.address)}")
         if not no_wait:
             cluster.follow(job_id, say)
-        now, log = cluster.find(job_id), cluster.logs(job_id) if json else []
+        submitted = cluster.find(job_id)
+        log = cluster.logs(job_id) if json else []
 
     if json:
         result = next((line for line in reversed(log) if line.startswith('{"')), "{}")
-        output.as_object(loads(result) | {"job": now})
+        output.print_json(loads(result) | {"job": submitted})
     elif no_wait:
-        output.line(job_id)
+        output.print_line(job_id)
     if not no_wait:
-        _conclude(now, quiet=json)
+        _exit_with_status(submitted, as_json=json)
 
 
 @jobs.command("list")
@@ -63,12 +65,12 @@ def list_jobs(address: Url = None, json: flags.Json = False) -> None:
     with submission.connected(address) as cluster:
         found = cluster.all()
     if json:
-        output.as_object({"jobs": found})
+        output.print_json({"jobs": found})
     elif found:
         rows = [(j.id, j.status, j.title, j.started, duration(j.seconds)) for j in found]
-        output.table(["id", "status", "job", "started", ">time"], rows, most=len(rows))
+        output.print_table(["id", "status", "job", "started", ">time"], rows, max_rows=len(rows))
     else:
-        output.line("No jobs yet. Submit one: textray submit JOB.yaml")
+        output.print_line("No jobs yet. Submit one: textray submit JOB.yaml")
 
 
 @jobs.command()
@@ -83,13 +85,13 @@ def logs(
     from textray.cluster import submission
 
     with submission.connected(address) as cluster:
-        cluster.find(job_id)
+        job = cluster.find(job_id)
         if not follow:
-            for line in cluster.logs(job_id):
-                output.line(line)
+            for line in cluster.logs(job.id):
+                output.print_line(line)
             return
-        ended = cluster.follow(job_id, output.line)
-    _conclude(ended, quiet=False)
+        ended = cluster.follow(job.id, output.print_line)
+    _exit_with_status(ended, as_json=False)
 
 
 @jobs.command()
@@ -100,17 +102,28 @@ def stop(job_id: Id, address: Url = None, json: flags.Json = False) -> None:
     with submission.connected(address) as cluster:
         ended = cluster.stop(cluster.find(job_id).id)
     if json:
-        output.as_object({"job": ended})
+        output.print_json({"job": ended})
     else:
-        output.line(_verdict(ended))
+        output.print_line(_describe_end(ended))
 
 
-def _conclude(job: Submitted, quiet: bool) -> NoReturn:
+def _check_options(command: str, options: dict[str, Any]) -> None:
+    """Refuse a wrong setting on this machine, before the job is sent."""
+    from textray import config
+
+    config.parse(config.JOBS[command], options)
+
+
+def _exit_with_status(job: Submitted, as_json: bool) -> NoReturn:
+    """Say how a job ended, and exit with its code."""
     if job.status == "FAILED" and "entrypoint command failed" not in job.message:
         say(job.message, "red")  # it never ran, or lost its node, so its log does not say why
-    (say if quiet else output.line)(_verdict(job))
+    if as_json:
+        say(_describe_end(job))  # standard output is for the JSON alone
+    else:
+        output.print_line(_describe_end(job))
     raise Exit(job.exit_code or 0)
 
 
-def _verdict(job: Submitted) -> str:
+def _describe_end(job: Submitted) -> str:
     return f"{job.id} {job.status.lower()} after {duration(job.seconds)}."

@@ -1,17 +1,37 @@
-"""The commands. Nothing heavy is imported until one runs, so `--help` is instant."""
+"""The commands and their flags. Nothing heavy is imported until one runs, so `--help` is instant.
+
+Most commands only declare their flags, and pass them all to `_execute` as `context.params`.
+A command's docstring is its help text.
+"""
 
 import io
 import sys
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
+from typer.core import TyperGroup
 
 from textray.cli import cluster, flags, output
 from textray.cli.logs import diverted
 from textray.errors import TextrayError, require
 from textray.jobs import InspectJob
 
+
+class _Commands(TyperGroup):
+    """Typer's group of commands, except that an `EOFError` keeps its traceback.
+
+    Typer takes one for Ctrl-D at a prompt, and says only "Aborted". No command here prompts.
+    """
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EOFError as error:
+            raise RuntimeError("A file or pipe ended unexpectedly.") from error
+
+
 app = Typer(
+    cls=_Commands,
     help="Train text classifiers from raw characters, and score large dumps to Parquet.",
     no_args_is_help=True,
     add_completion=False,
@@ -20,22 +40,6 @@ app = Typer(
 models = Typer(help="List the registered models, or promote one.")
 app.add_typer(models, name="models")
 app.add_typer(cluster.jobs, name="jobs")
-
-
-def _execute(command: str, options: dict[str, Any]) -> None:
-    """Hand a command's flags to the API function of the same name, and show what it returns."""
-    as_json, verbose = options.pop("json"), options.pop("verbose")
-    with diverted(verbose):
-        from textray import api, config
-
-        given = {key: value for key, value in options.items() if value not in ((), [])}
-        job = config.flatten({**given, "set": config.assignments(options.get("set") or [])})
-        config.parse(config.JOBS[command], job)  # a missing argument is the user's mistake
-        result = getattr(api, command)(**job)
-    if as_json:
-        output.as_object({"predictions": result} if command == "predict" else result)
-    else:
-        output.result(command, result, job)
 
 
 @app.command()
@@ -244,16 +248,9 @@ def predict(
     """Label a few texts, without Ray."""
     if not texts:
         require(not sys.stdin.isatty(), "Give the texts as arguments, or pipe them in.")
-        texts = _standard_input()
+        texts = _read_standard_input()
         require(texts, "Standard input is empty. Give the texts as arguments, or pipe them in.")
     _execute("predict", {**context.params, "texts": texts})
-
-
-def _standard_input() -> list[str]:
-    try:
-        return [line.rstrip("\n") for line in io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig")]
-    except UnicodeDecodeError:
-        raise TextrayError("Standard input is not UTF-8 text. Convert it with iconv.") from None
 
 
 @app.command()
@@ -346,7 +343,10 @@ def list_models(json: flags.Json = False) -> None:
         from textray.tracking import registry
 
         versions = registry.versions()
-    output.versions(versions, json)
+    if json:
+        output.print_json({"models": versions})
+    else:
+        output.print_versions(versions)
 
 
 @models.command()
@@ -360,7 +360,10 @@ def promote(
         from textray.tracking import registry
 
         version = registry.promote(model, alias)
-    output.promoted(version, alias, json)
+    if json:
+        output.print_json(version)
+    else:
+        output.print_line(f"{version.name}@{alias} is now version {version.version}.")
 
 
 @app.command()
@@ -369,3 +372,27 @@ def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
     from textray.tracking import store
 
     store.serve_ui(port)
+
+
+def _execute(command: str, params: dict[str, Any]) -> None:
+    """Parse a command's flags into its job, run the job, and print its result."""
+    options = {key: value for key, value in params.items() if value not in ((), [])}
+    as_json = options.pop("json")
+    verbose = options.pop("verbose")
+    with diverted(verbose):
+        from textray import api, config
+
+        options["set"] = config.parse_assignments(options.get("set") or [])
+        job = config.parse(config.JOBS[command], options)
+        result = api.run(job)
+    if as_json:
+        output.print_json({"predictions": result} if command == "predict" else result)
+    else:
+        output.print_result(job, result)
+
+
+def _read_standard_input() -> list[str]:
+    try:
+        return [line.rstrip("\n") for line in io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig")]
+    except UnicodeDecodeError:
+        raise TextrayError("Standard input is not UTF-8 text. Convert it with iconv.") from None

@@ -1,4 +1,4 @@
-"""The demo: which library's documentation is a paragraph from?"""
+"""The demo: a model that tells which library's documentation a paragraph is from."""
 
 import csv
 import importlib.util
@@ -19,33 +19,38 @@ from textray.console import say
 from textray.jobs import home
 
 LIBRARIES = ("matplotlib", "pandas", "ray", "sklearn", "sqlalchemy")  # all come with textray
-TRAIN_ROWS, TEST_ROWS = 2000, 200  # at most, of each library
+TRAIN_ROWS = 2000  # at most, of each library
+TEST_ROWS = 200
 SETTINGS = {"model": "vdcnn", "width": 0.25, "length": 200, "epochs": 8}
 NAME = "demo"
+EXAMPLE = "Return the index of the DataFrame."
 
 
 def run(verbose: bool) -> None:
+    """Write the corpus, train and score on it, and print what to try next."""
     folder = home() / "demo"
-    train, test, out = folder / "train.csv", folder / "test.csv", folder / "scores"
+    train = folder / "train.csv"
+    test = folder / "test.csv"
+    out = folder / "scores"
     say(f"A slim VDCNN will learn to tell apart the documentation of {', '.join(LIBRARIES)}.")
     _write_corpus(train, test)
     with diverted(verbose):
-        made = api.train(train, name=NAME, test=test, **SETTINGS)
-        scored = api.score(made.model, test, out, keep=["text", "label"], overwrite=True)
+        trained = api.train(train, name=NAME, test=test, **SETTINGS)
+        scored = api.score(trained.model, test, out, keep=["text", "label"], overwrite=True)
 
-    output.training(made)
-    output.scores(scored)
+    output.print_training(trained)
+    output.print_scores(scored)
     rows = [
         (textwrap.shorten(r["text"], 72), r["label"], r["prediction"], f"{r['confidence']:.2f}")
         for r in pq.read_table(out).slice(0, 6).to_pylist()
     ]
-    output.table(["paragraph", "from", "predicted", ">confidence"], rows)
+    output.print_table(["paragraph", "from", "predicted", ">confidence"], rows)
 
     textray = "textray" if sys.argv[0].endswith("__main__.py") else shlex.quote(sys.argv[0])
-    output.line("Try next:")
-    output.line(f'  {textray} predict {NAME}@{made.version} "Return the index of the DataFrame."')
-    output.line(f"  {textray} train your.csv    # a text column and a label column")
-    output.line(f"  {textray} ui                # the curves, in MLflow")
+    output.print_line("Try next:")
+    output.print_line(f'  {textray} predict {NAME}@{trained.version} "{EXAMPLE}"')
+    output.print_line(f"  {textray} train your.csv    # a text column and a label column")
+    output.print_line(f"  {textray} ui                # the curves, in MLflow")
 
 
 def _write_corpus(train: Path, test: Path) -> None:
@@ -65,11 +70,12 @@ def _write_corpus(train: Path, test: Path) -> None:
 
 
 def _paragraphs(library: str) -> Iterator[str]:
-    """The prose in an installed library's docstrings, read without importing it."""
+    """Yield the paragraphs of prose in an installed library's docstrings, without importing it."""
     spec = importlib.util.find_spec(library)
     assert spec is not None and spec.origin is not None
-    for path in Path(spec.origin).parent.rglob("*.py"):
-        if {"tests", "thirdparty_files"} & set(path.relative_to(Path(spec.origin).parent).parts):
+    package = Path(spec.origin).parent
+    for path in package.rglob("*.py"):
+        if {"tests", "thirdparty_files"} & set(path.relative_to(package).parts):
             continue
         for docstring in re.findall(r'"""(.*?)"""', path.read_text("utf-8", "replace"), re.DOTALL):
             for paragraph in re.split(r"\n\s*\n", docstring):

@@ -4,7 +4,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-SEARCH, READING, HARDWARE, OUTPUT = "Search", "Reading", "Hardware", "Output"
+# The panels of `--help`.
+SEARCH = "Search"
+READING = "Reading"
+HARDWARE = "Hardware"
+OUTPUT = "Output"
 
 Data = Annotated[
     list[str], Argument(help="Files, folders, globs, URIs, a prepared corpus, or a known corpus.")

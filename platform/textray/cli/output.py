@@ -1,10 +1,6 @@
-"""Lines, tables and JSON on standard output.
+"""What the commands print on standard output: lines and tables for people, or one JSON object.
 
-What `inspect` prints.
-
-What `train`, `tune` and `evaluate` print.
-
-Each command's result, for people.
+Progress and errors go to standard error instead, through `console.py`.
 """
 
 from __future__ import annotations
@@ -19,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from textray import console
+from textray import console, jobs
 from textray.console import counted, duration, printable
 
 if TYPE_CHECKING:
@@ -34,332 +30,378 @@ if TYPE_CHECKING:
     from textray.pipelines.tune import Tuning
     from textray.report.evaluation import Evaluation
     from textray.tracking.registry import Version
-    from textray.vectors.probes import Findings
+    from textray.vectors.probes import Findings, Score
 
-MOST_ROWS = 30
+MAX_ROWS = 30  # of a table
+MAX_DRIFT_LABELS = 10
+BAR_WIDTH = 30  # characters
+
+# What goes before and after a span that drove a prediction, on a terminal and in a pipe.
+REVERSE_VIDEO = ("\x1b[7m", "\x1b[27m")
+BRACKETS = ("[[", "]]")
 
 stdout = Console(markup=False, highlight=False, emoji=False)
 
 
-def line(text: str = "") -> None:
+def print_line(text: str = "") -> None:
+    """Print one line, with any control characters spelt out."""
     print(printable(text), flush=True)
 
 
-def table(headers: Sequence[str], rows: Sequence[Sequence[str]], most: int = MOST_ROWS) -> None:
-    grid = console.grid(headers, rows[:most])
-    if len(rows) > most:
-        grid.caption = f"and {len(rows) - most:,} more: see --json"
+def print_table(
+    headers: Sequence[str], rows: Sequence[Sequence[str]], max_rows: int = MAX_ROWS
+) -> None:
+    """Print a table's first rows, and how many more it has. `console.grid` reads the headers."""
+    grid = console.grid(headers, rows[:max_rows])
+    if len(rows) > max_rows:
+        grid.caption = f"and {len(rows) - max_rows:,} more: see --json"
     stdout.print(grid)
 
 
-def as_object(value: Any) -> None:
+def print_json(value: Any) -> None:
+    """Print a value, with any dataclasses in it, as one line of JSON."""
     print(json.dumps(value, default=asdict))
 
 
-BAR = 30
+def print_result(job: jobs.Job, result: Any) -> None:
+    """Print what `api.run` returned for a job, for people."""
+    match job:
+        case jobs.InspectJob():
+            print_survey(result)
+        case jobs.PrepareJob():
+            print_prepared(result, job.out)
+        case jobs.TrainJob():
+            print_training(result)
+        case jobs.TuneJob():
+            print_tuning(result)
+        case jobs.EvaluateJob():
+            print_evaluation(result, job.report)
+        case jobs.ScoreJob():
+            print_scores(result)
+        case jobs.PredictJob():
+            print_predictions(job.texts, result)
+        case jobs.ExportJob():
+            print_exported(result)
+        case jobs.EmbedJob():
+            print_embedded(result)
+        case jobs.ProbeJob():
+            print_findings(result)
 
 
-def survey(found: Survey) -> None:
+def print_survey(survey: Survey) -> None:
+    """Print what `inspect` found: the files, counts, labels, lengths and rejected rows."""
     from textray.corpus.labels import MAX_CLASSES
 
-    files = [
-        (f.name + " (test set)" * f.held_out, f.format, " + ".join(f.text), f.label or "(none)")
-        for f in found.files
-    ]
-    table(["file", "format", "text", "label"], files, most=10)
-    rejected = sum(found.rejected.values())
-    records = f"{found.rows + rejected:,} records"
-    line(
-        f"{records if found.complete else f'The first {records}'}: "
-        f"{found.rows - found.duplicates:,} distinct, {found.duplicates:,} duplicates, "
-        f"{rejected:,} rejected."
+    files = []
+    for file in survey.files:
+        name = f"{file.name} (test set)" if file.held_out else file.name
+        files.append((name, file.format, " + ".join(file.text), file.label or "(none)"))
+    print_table(["file", "format", "text", "label"], files, max_rows=10)
+
+    rejected = sum(survey.rejected.values())
+    counts = (
+        f"{survey.rows + rejected:,} records: {survey.rows - survey.duplicates:,} distinct, "
+        f"{survey.duplicates:,} duplicates, {rejected:,} rejected."
     )
-    if not found.complete:
-        line("Raise --sample to read more. `textray prepare` counts them all.")
-    if found.conflicts:
-        line(f"Texts with more than one label: {found.conflicts:,}")
-    if found.star_titles:
-        line(f'Automatic titles such as "Five Stars", blanked: {found.star_titles:,}')
-    if len(found.labels) > MAX_CLASSES:
-        line(f"{len(found.labels):,} labels are too many to train on. Check --label.")
-    elif found.labels:
-        _bars("label", found.labels)
-    if found.rows:
-        _texts(found)
+    if survey.complete:
+        print_line(counts)
+    else:
+        print_line(f"The first {counts}")
+        print_line("Raise --sample to read more. `textray prepare` counts them all.")
+    if survey.conflicts:
+        print_line(f"Texts with more than one label: {survey.conflicts:,}")
+    if survey.star_titles:
+        print_line(f'Automatic titles such as "Five Stars", blanked: {survey.star_titles:,}')
+    if len(survey.labels) > MAX_CLASSES:
+        print_line(f"{len(survey.labels):,} labels are too many to train on. Check --label.")
+    elif survey.labels:
+        _print_histogram("label", survey.labels)
+    if survey.rows:
+        _print_lengths_and_alphabet(survey)
     if rejected:
-        line(f"Rejected: {counted(found.rejected)}. For example:")
-        for reject in found.examples:
+        print_line(f"Rejected: {counted(survey.rejected)}. For example:")
+        for reject in survey.examples:
             text = f": {reject.text[:80]!r}" if reject.text else ""
-            line(f"  {reject.source}, row {reject.row:,}, {reject.error}{text}")
+            print_line(f"  {reject.source}, row {reject.row:,}, {reject.error}{text}")
 
 
-def _texts(found: Survey) -> None:
-    _bars("characters", {f"up to {most:,}": rows for most, rows in found.lengths.items()})
-    cuts = ", ".join(f"{share:.1%} at {length}" for length, share in found.cut.items())
-    line(f"Median length {found.median_length:,}. Texts cut: {cuts}.")
-    lacking = f" It lacks, commonest first: {' '.join(found.uncovered)}" * bool(found.uncovered)
-    coverage = math.floor(found.coverage * 1e4) / 1e4  # 100% only if it lacks none
-    line(f"VDCNN's alphabet has {coverage:.2%} of the characters.{lacking}")
-    line(f"Training would take encoder={found.encoder}.")
+def print_prepared(manifest: Manifest, out: str) -> None:
+    """Print a prepared corpus's labels and splits, and the command that trains on it."""
+    rows = [(label, f"{count:,}") for label, count in manifest.labels.items()]
+    print_table(["label", ">rows"], rows)
+    print_line(manifest.summary())
+    print_line(f"Next: textray train {shlex.quote(out)}")
 
 
-def _bars(title: str, counts: Mapping[str, int]) -> None:
-    total, most = sum(counts.values()), max(counts.values())
-    rows = [
-        (name, f"{count:,}", f"{count / total:.1%}", "█" * round(BAR * count / most))
-        for name, count in counts.items()
-    ]
-    table([title, ">rows", ">share", " "], rows)
-
-
-def training(run: Training) -> None:
-    if held := getattr(run, "race", None):
-        race(held)
-    metrics("Validation", run.validation, by_class=run.test is None)
+def print_training(run: Training) -> None:
+    """Print a new model's metrics, how it compares with the champion, and its version."""
+    if race := getattr(run, "race", None):
+        _print_leaderboard(race)
+    _print_metrics("Validation", run.validation, by_class=run.test is None)
     if run.int8_accuracy is not None:
-        line(f"With --precision int8, validation accuracy is {run.int8_accuracy:.2%}.")
+        print_line(f"With --precision int8, validation accuracy is {run.int8_accuracy:.2%}.")
     if run.test:
-        metrics("Test", run.test)
-    if rival := run.rival:
-        line(
-            f"The champion, {rival.model}, on the same validation rows: "
-            f"accuracy {rival.validation.accuracy:.2%}, against {run.validation.accuracy:.2%} now."
+        _print_metrics("Test", run.test)
+    if champion := run.rival:
+        print_line(
+            f"The champion, {champion.model}, on the same validation rows: accuracy "
+            f"{champion.validation.accuracy:.2%}, against {run.validation.accuracy:.2%} now."
         )
     version = f"{run.name}@{run.version}"
-    line(f"Registered {version} ({run.family}) after {duration(run.seconds)}.")
+    print_line(f"Registered {version} ({run.family}) after {duration(run.seconds)}.")
     if run.champion:
-        line(f'It is the champion. Try: textray predict {run.name} "some text"')
+        print_line(f'It is the champion. Try: textray predict {run.name} "some text"')
     else:
-        line(f"The champion is unchanged. To switch: textray models promote {version}")
+        print_line(f"The champion is unchanged. To switch: textray models promote {version}")
 
 
-def race(held: Race) -> None:
-    from textray.search.trials import with_margin
-
-    winner, *others = held.leaderboard
-    rows = [
-        (
-            each.model,
-            with_margin(each.accuracy, each.interval),
-            f"{each.log_loss:.3f}",
-            f"{each.rows_per_second:,.0f}",
-            "wins" if each is winner else "ties, slower" if each.ties else "",
-        )
-        for each in held.leaderboard
-    ]
-    table(["~model", ">accuracy", ">log loss", ">rows/s", " "], rows)
-    folds = f" and {held.folds} fold{'s' * (held.folds > 1)} of the training rows" * bool(
-        held.folds
-    )
-    line(f"Measured on {held.held_out_rows:,} held-out rows: the validation split{folds}.")
-    if any(each.ties for each in others):
-        line(f"{winner.model} is the fastest of those that tie within the noise.")
-    elif others:
-        line(f"Compared row by row, {winner.model} is clearly ahead.")
-    by_reason = defaultdict(list)
-    for family, reason in held.skipped.items():
-        by_reason[reason].append(family)
-    for reason, families in by_reason.items():
-        line(f"Skipped {', '.join(families)}: {reason}.")
-    line()
-
-
-def evaluation(measured: Evaluation, report: str | None) -> None:
-    metrics("Evaluation", measured)
-    rows = [
-        (f"{t.confidence:.2f}", f"{t.precision:.1%}", f"{t.coverage:.1%}")
-        for t in measured.thresholds
-    ]
-    table([">confidence at least", ">precision", ">coverage"], rows)
-    if report:
-        line(f"Report: {report}")
-
-
-def tuning(search: Tuning) -> None:
+def print_tuning(search: Tuning) -> None:
+    """Print a search's trials, its winner, and the job file that trains the winner again."""
     from textray.search import trials
     from textray.search.space import describe
     from textray.search.trials import within_noise
 
     best, *others = search.trials
-    table(*trials.table(search.trials, stdout.width))
-    line(f"Accuracy is on {search.validation.rows:,} validation rows, with its 95% interval.")
-    for trial in filter(lambda trial: trial.reason, others[:MOST_ROWS]):
-        line(f"Trial {trial.number} {trial.status}. {trial.reason}")
+    print_table(*trials.table(search.trials, stdout.width))
+    print_line(f"Accuracy is on {search.validation.rows:,} validation rows, with its 95% interval.")
+    for trial in others[:MAX_ROWS]:
+        if trial.reason:
+            print_line(f"Trial {trial.number} {trial.status}. {trial.reason}")
     if search.untried:
-        line(f"Points of the grid that were not tried: {search.untried:,}.")
-    line(f"Trial {best.number} wins: {describe(best.params)}.")
-    if rivals := [trial for trial in others if trial.status == "finished"]:
-        close = sum(within_noise(best, trial) for trial in rivals)
-        line(f"Other finished trials within the noise of its accuracy: {close} of {len(rivals)}.")
+        print_line(f"Points of the grid that were not tried: {search.untried:,}.")
+    print_line(f"Trial {best.number} wins: {describe(best.params)}.")
+    finished = [trial for trial in others if trial.status == "finished"]
+    if finished:
+        close = sum(within_noise(best, trial) for trial in finished)
+        print_line(
+            f"Other finished trials within the noise of its accuracy: {close} of {len(finished)}."
+        )
     if best.status != "finished":
-        line(f"It was {best.standing} of its training. The job below trains it to the end.")
+        print_line(f"It was {best.standing} of its training. The job below trains it to the end.")
     if search.sample:
-        line(f"It saw a sample of {search.sample:,} rows. The job below trains it on all.")
-    training(search)
-    line(f"Pictures: {search.pictures[0].rpartition('/')[0]}")
-    line(f"To train with its settings: textray run {shlex.quote(search.job_file)}")
+        print_line(f"It saw a sample of {search.sample:,} rows. The job below trains it on all.")
+    print_training(search)
+    print_line(f"Pictures: {search.pictures[0].rpartition('/')[0]}")
+    print_line(f"To train with its settings: textray run {shlex.quote(search.job_file)}")
 
 
-def metrics(title: str, measured: Evaluation, by_class: bool = True) -> None:
-    low, high = measured.interval
-    line(
-        f"{title}: accuracy {measured.accuracy:.2%} on {measured.rows:,} rows "
+def print_evaluation(evaluation: Evaluation, report: str | None) -> None:
+    """Print the metrics, and the precision and coverage at each confidence threshold."""
+    _print_metrics("Evaluation", evaluation)
+    rows = [
+        (f"{threshold.confidence:.2f}", f"{threshold.precision:.1%}", f"{threshold.coverage:.1%}")
+        for threshold in evaluation.thresholds
+    ]
+    print_table([">confidence at least", ">precision", ">coverage"], rows)
+    if report:
+        print_line(f"Report: {report}")
+
+
+def print_scores(scores: Scores) -> None:
+    """Print how many rows `score` wrote, how many have an error, and their drift."""
+    if scores.new_rows:
+        line = f"Wrote {scores.new_rows:,} rows to {scores.out} in {duration(scores.seconds)}."
+        if scores.rows > scores.new_rows:
+            line += f" It now holds {scores.rows:,}."
+        print_line(line)
+    else:
+        print_line(f"Nothing new to score. {scores.out} holds {scores.rows:,} rows.")
+    if scores.errors:
+        print_line(f"Rows with an error in place of a prediction: {counted(scores.rejected)}")
+    if scores.star_titles:
+        print_line(f'Automatic titles such as "Five Stars", blanked: {scores.star_titles:,}')
+    if scores.drift:
+        print_drift(scores.drift)
+
+
+def print_drift(drift: Drift) -> None:
+    """Print the scored rows' statistics, beside those from training if the model has them."""
+    headers = [" ", ">scored now"]
+    columns = [drift.scored]
+    if drift.training:
+        headers.append(">in training")
+        columns.append(drift.training)
+
+    def largest_share(label: str) -> float:
+        return max(column.labels[label] for column in columns)
+
+    labels = sorted(drift.scored.labels, key=largest_share, reverse=True)
+    shares = {
+        f"predicted {label}": [column.labels[label] for column in columns]
+        for label in labels[:MAX_DRIFT_LABELS]
+    }
+    if rest := labels[MAX_DRIFT_LABELS:]:
+        shares[f"the {len(rest):,} other labels"] = [
+            sum(column.labels[label] for label in rest) for column in columns
+        ]
+    shares["mean confidence"] = [column.confidence for column in columns]
+    shares["characters cut"] = [column.cut for column in columns]
+    if drift.training:
+        shares["characters unknown"] = [column.unknown or 0 for column in columns]
+
+    rows = [(name, *(f"{share:.1%}" for share in values)) for name, values in shares.items()]
+    print_table(headers, rows)
+    if drift.departures:
+        print_line(f"Unlike training, these rows have: {', '.join(drift.departures)}.")
+        print_line("Check --text, and that the model suits their language and subject.")
+
+
+def print_predictions(texts: Iterable[str], predictions: Iterable[Prediction]) -> None:
+    """Print a line for each text: label, confidence and text, with tabs so that it can be piped."""
+    for text, answer in zip(texts, predictions, strict=True):
+        marked = _with_spans_marked(text, getattr(answer, "spans", []))
+        if answer.error:
+            print(f"({answer.error})\t\t{marked}")
+        else:
+            print(f"{printable(answer.prediction or '')}\t{answer.confidence:.3f}\t{marked}")
+
+
+def print_exported(exported: Exported) -> None:
+    """Print the files that `export` wrote, and a command that runs them."""
+    print_line(f"Wrote {exported.model} to {exported.out}: {', '.join(exported.files)}.")
+    if exported.format == "onnx":
+        command = f"python {shlex.quote(exported.out.rstrip('/') + '/predict.py')}"
+    else:
+        command = f"textray predict {shlex.quote(exported.out)}"
+    print_line(f'Try: {command} "some text"')
+
+
+def print_embedded(embedded: Embedded) -> None:
+    """Print how good the new vectors are, and the command that trains a model on them."""
+    print_findings(embedded)
+    phrases = f", {embedded.phrases:,} of them phrases," if embedded.phrases else ""
+    print_line(
+        f"Wrote {embedded.words:,} words{phrases} in {embedded.dimensions} dimensions "
+        f"to {embedded.out}, after {duration(embedded.seconds)}."
+    )
+    use = "doccnn --set sentences" if embedded.method == "skipthought" else "kimcnn --set vectors"
+    print_line(f"Next: textray train DATA --model {use}={shlex.quote(embedded.out)}")
+
+
+def print_findings(findings: Findings) -> None:
+    """Print each word's nearest neighbours, and any scores on analogies and WordSim."""
+    rows = [
+        (word, "(it has no vector)" if nearest is None else " ".join(nearest))
+        for word, nearest in findings.neighbours.items()
+    ]
+    print_table(["word", "~nearest"], rows, max_rows=len(rows))
+    if findings.analogies:
+        _print_probe_score("Analogies: accuracy", findings.analogies, ".1%")
+    if findings.wordsim:
+        _print_probe_score("WordSim: Spearman's correlation", findings.wordsim, ".3f")
+
+
+def print_versions(versions: Sequence[Version]) -> None:
+    """Print a table of every registered version."""
+    if not versions:
+        print_line("No models yet. Train one: textray train DATA, or textray demo")
+        return
+    rows = [
+        (
+            f"{version.name}@{version.version}",
+            ", ".join(version.aliases),
+            version.family,
+            f"{version.validation_accuracy:.2%}",
+            version.created,
+        )
+        for version in versions
+    ]
+    print_table(["model", "aliases", "family", ">validation", "created"], rows, max_rows=len(rows))
+
+
+def _print_lengths_and_alphabet(survey: Survey) -> None:
+    lengths = {f"up to {length:,}": rows for length, rows in survey.lengths.items()}
+    _print_histogram("characters", lengths)
+    cuts = ", ".join(f"{share:.1%} at {length}" for length, share in survey.cut.items())
+    print_line(f"Median length {survey.median_length:,}. Texts cut: {cuts}.")
+
+    coverage = math.floor(survey.coverage * 1e4) / 1e4  # 100% only if it lacks none
+    line = f"VDCNN's alphabet has {coverage:.2%} of the characters."
+    if survey.uncovered:
+        line += f" It lacks, commonest first: {' '.join(survey.uncovered)}"
+    print_line(line)
+    print_line(f"Training would take encoder={survey.encoder}.")
+
+
+def _print_histogram(title: str, counts: Mapping[str, int]) -> None:
+    total = sum(counts.values())
+    largest = max(counts.values())
+    rows = [
+        (name, f"{count:,}", f"{count / total:.1%}", "█" * round(BAR_WIDTH * count / largest))
+        for name, count in counts.items()
+    ]
+    print_table([title, ">rows", ">share", " "], rows)
+
+
+def _print_leaderboard(race: Race) -> None:
+    from textray.search.trials import with_margin
+
+    winner, *others = race.leaderboard
+    rows = []
+    for entry in race.leaderboard:
+        remark = ""
+        if entry is winner:
+            remark = "wins"
+        elif entry.ties:
+            remark = "ties, slower"
+        accuracy = with_margin(entry.accuracy, entry.interval)
+        speed = f"{entry.rows_per_second:,.0f}"
+        rows.append((entry.model, accuracy, f"{entry.log_loss:.3f}", speed, remark))
+    print_table(["~model", ">accuracy", ">log loss", ">rows/s", " "], rows)
+
+    held_out = "the validation split"
+    if race.folds:
+        folds = "1 fold" if race.folds == 1 else f"{race.folds} folds"
+        held_out += f" and {folds} of the training rows"
+    print_line(f"Measured on {race.held_out_rows:,} held-out rows: {held_out}.")
+    if any(entry.ties for entry in others):
+        print_line(f"{winner.model} is the fastest of those that tie within the noise.")
+    elif others:
+        print_line(f"Compared row by row, {winner.model} is clearly ahead.")
+
+    by_reason = defaultdict(list)
+    for family, reason in race.skipped.items():
+        by_reason[reason].append(family)
+    for reason, families in by_reason.items():
+        print_line(f"Skipped {', '.join(families)}: {reason}.")
+    print_line()
+
+
+def _print_metrics(title: str, evaluation: Evaluation, by_class: bool = True) -> None:
+    low, high = evaluation.interval
+    print_line(
+        f"{title}: accuracy {evaluation.accuracy:.2%} on {evaluation.rows:,} rows "
         f"(95% interval {low:.1%} to {high:.1%}),"
     )
-    line(
-        f"  macro F1 {measured.macro_f1:.3f}, log loss {measured.log_loss:.3f}, "
-        f"calibration error {measured.ece:.3f}"
+    print_line(
+        f"  macro F1 {evaluation.macro_f1:.3f}, log loss {evaluation.log_loss:.3f}, "
+        f"calibration error {evaluation.ece:.3f}"
     )
     if by_class:
         rows = [
             (label, f"{c.rows:,}", f"{c.precision:.3f}", f"{c.recall:.3f}", f"{c.f1:.3f}")
-            for label, c in measured.classes.items()
+            for label, c in evaluation.classes.items()
         ]
-        table(["label", ">rows", ">precision", ">recall", ">F1"], rows)
-    if unknown := measured.unknown_labels:
-        line(f"Labels that the model lacks, counted as errors: {', '.join(unknown[:MOST_ROWS])}")
-    if measured.overlap and measured.overlap.rows:
-        line(str(measured.overlap))
-    if measured.rejected:
-        line(f"Rows left out: {counted(measured.rejected)}")
+        print_table(["label", ">rows", ">precision", ">recall", ">F1"], rows)
+    if evaluation.unknown_labels:
+        unknown = ", ".join(evaluation.unknown_labels[:MAX_ROWS])
+        print_line(f"Labels that the model lacks, counted as errors: {unknown}")
+    if evaluation.overlap and evaluation.overlap.rows:
+        print_line(str(evaluation.overlap))
+    if evaluation.rejected:
+        print_line(f"Rows left out: {counted(evaluation.rejected)}")
 
 
-MOST_LABELS = 10
-REVERSED, BRACKETS = ("\x1b[7m", "\x1b[27m"), ("[[", "]]")
+def _print_probe_score(title: str, score: Score, number_format: str) -> None:
+    value = "unknown" if score.value is None else format(score.value, number_format)
+    print_line(f"{title} {value}, on the {score.answered:,} of {score.asked:,} whose words it has.")
 
 
-def result(command: str, value: Any, options: Mapping[str, Any]) -> None:
-    texts = options.get("texts", ())
-    {
-        "inspect": lambda: survey(value),
-        "prepare": lambda: prepared(value, options["out"]),
-        "train": lambda: training(value),
-        "tune": lambda: tuning(value),
-        "evaluate": lambda: evaluation(value, options.get("report")),
-        "score": lambda: scores(value),
-        "predict": lambda: predictions([texts] if isinstance(texts, str) else texts, value),
-        "export": lambda: exported(value),
-        "embed": lambda: embedded(value),
-        "probe": lambda: findings(value),
-    }[command]()
-
-
-def prepared(manifest: Manifest, out: str) -> None:
-    table(["label", ">rows"], [(label, f"{rows:,}") for label, rows in manifest.labels.items()])
-    line(manifest.summary())
-    line(f"Next: textray train {shlex.quote(out)}")
-
-
-def scores(scored: Scores) -> None:
-    held = f" It now holds {scored.rows:,}." * (scored.rows > scored.new_rows)
-    if scored.new_rows:
-        line(f"Wrote {scored.new_rows:,} rows to {scored.out} in {duration(scored.seconds)}.{held}")
-    else:
-        line(f"Nothing new to score. {scored.out} holds {scored.rows:,} rows.")
-    if scored.errors:
-        line(f"Rows with an error in place of a prediction: {counted(scored.rejected)}")
-    if scored.star_titles:
-        line(f'Automatic titles such as "Five Stars", blanked: {scored.star_titles:,}')
-    if scored.drift:
-        drift(scored.drift)
-
-
-def drift(found: Drift) -> None:
-    sides = list(filter(None, (found.scored, found.training)))
-    labels = sorted(found.scored.labels, key=lambda label: -max(s.labels[label] for s in sides))
-    shares = {
-        f"predicted {label}": [s.labels[label] for s in sides] for label in labels[:MOST_LABELS]
-    }
-    if rest := labels[MOST_LABELS:]:
-        shares[f"the {len(rest):,} other labels"] = [
-            sum(map(s.labels.__getitem__, rest)) for s in sides
-        ]
-    shares["mean confidence"] = [side.confidence for side in sides]
-    shares["characters cut"] = [side.cut for side in sides]
-    if found.training:
-        shares["characters unknown"] = [side.unknown or 0 for side in sides]
-    rows = [(name, *(f"{share:.1%}" for share in values)) for name, values in shares.items()]
-    table([" ", ">scored now", ">in training"][: 1 + len(sides)], rows)
-    if found.departures:
-        line(f"Unlike training, these rows have: {', '.join(found.departures)}.")
-        line("Check --text, and that the model suits their language and subject.")
-
-
-def exported(made: Exported) -> None:
-    line(f"Wrote {made.model} to {made.out}: {', '.join(made.files)}.")
-    run = f"textray predict {shlex.quote(made.out)}"
-    if made.format == "onnx":
-        run = f"python {shlex.quote(made.out.rstrip('/') + '/predict.py')}"
-    line(f'Try: {run} "some text"')
-
-
-def embedded(made: Embedded) -> None:
-    findings(made)
-    phrases = f", {made.phrases:,} of them phrases," * bool(made.phrases)
-    line(
-        f"Wrote {made.words:,} words{phrases} in {made.dimensions} dimensions to {made.out}, "
-        f"after {duration(made.seconds)}."
-    )
-    use = "doccnn --set sentences" if made.method == "skipthought" else "kimcnn --set vectors"
-    line(f"Next: textray train DATA --model {use}={shlex.quote(made.out)}")
-
-
-def findings(found: Findings) -> None:
-    rows = [
-        (word, "(it has no vector)" if near is None else " ".join(near))
-        for word, near in found.neighbours.items()
-    ]
-    table(["word", "~nearest"], rows, most=len(rows))
-    for title, form, score in (
-        ("Analogies: accuracy", ".1%", found.analogies),
-        ("WordSim: Spearman's correlation", ".3f", found.wordsim),
-    ):
-        if score:
-            value = "unknown" if score.value is None else format(score.value, form)
-            line(
-                f"{title} {value}, on the {score.answered:,} of {score.asked:,} whose words it has."
-            )
-
-
-def predictions(texts: Iterable[str], predicted: Iterable[Prediction]) -> None:
-    """One line a text, with tabs, so that it can be piped on."""
-    for text, p in zip(texts, predicted, strict=True):
-        verdict = (
-            f"({p.error})\t" if p.error else f"{printable(p.prediction or '')}\t{p.confidence:.3f}"
-        )
-        print(f"{verdict}\t{_marked(text, getattr(p, 'spans', []))}")
-
-
-def _marked(text: str, spans: Sequence[Span]) -> str:
-    (opening, closing), at = REVERSED if stdout.color_system else BRACKETS, 0
-    parts: list[str] = []
+def _with_spans_marked(text: str, spans: Sequence[Span]) -> str:
+    opening, closing = REVERSE_VIDEO if stdout.color_system else BRACKETS
+    parts = []
+    position = 0
     for span in spans:
-        parts += printable(text[at : span.start]), opening, printable(span.text), closing
-        at = span.end
-    return "".join(parts) + printable(text[at:])
-
-
-def versions(found: Sequence[Version], as_json: bool) -> None:
-    if as_json:
-        as_object({"models": found})
-    elif not found:
-        line("No models yet. Train one: textray train DATA, or textray demo")
-    else:
-        rows = [
-            (
-                f"{v.name}@{v.version}",
-                ", ".join(v.aliases),
-                v.family,
-                f"{v.validation_accuracy:.2%}",
-                v.created,
-            )
-            for v in found
-        ]
-        table(["model", "aliases", "family", ">validation", "created"], rows, most=len(rows))
-
-
-def promoted(version: Version, alias: str, as_json: bool) -> None:
-    if as_json:
-        as_object(version)
-    else:
-        line(f"{version.name}@{alias} is now version {version.version}.")
+        parts += [printable(text[position : span.start]), opening, printable(span.text), closing]
+        position = span.end
+    return "".join(parts) + printable(text[position:])

@@ -1,10 +1,8 @@
-"""The edge: loose options from flags, job files and Python calls become a typed job.
+"""Turning loose options, from flags, job files and Python calls, into a typed job.
 
-Options as people write them, brought to one flat mapping. The values are not typed yet.
-
-Flat options to a frozen record, with each value checked against its type.
-
-A job is made of sections, but users give its settings flat, by their short names.
+A job is made of sections, but users give its settings flat, by their short names. So `flatten`
+first brings the options to one flat mapping, whose values are not typed yet. `parse` then fills the
+job's frozen records from that, and checks each value against its field's type.
 """
 
 import os
@@ -23,6 +21,7 @@ from textray.jobs import (
     EvaluateJob,
     ExportJob,
     InspectJob,
+    Job,
     PredictJob,
     PrepareJob,
     ProbeJob,
@@ -32,10 +31,9 @@ from textray.jobs import (
 )
 from textray.storage import paths
 
-J = TypeVar("J")
+Record = TypeVar("Record")
 
-
-JOBS: dict[str, type] = {
+JOBS: dict[str, type[Job]] = {
     "inspect": InspectJob,
     "prepare": PrepareJob,
     "train": TrainJob,
@@ -47,21 +45,44 @@ JOBS: dict[str, type] = {
     "embed": EmbedJob,
     "probe": ProbeJob,
 }
+DERIVED_FIELDS = ("model_settings", "given")  # of a train job: worked out, and never set by name
+SPACE_USAGE = "--space takes KEY=A,B,C or KEY=LOW..HIGH, such as depth=9,17"
 
 
-def parse(kind: type[J], options: Mapping[str, Any]) -> J:
+def parse(kind: type[Record], options: Mapping[str, Any]) -> Record:
+    """Return the job that the options describe, or tell the user which one is wrong."""
+    flat = flatten(options)
     if kind is TuneJob:
-        from textray.config import search
+        from textray.config.search import parse_tune
 
-        return cast(J, search.parse(flatten(options)))
-    return parse_record(kind, flatten(options))
+        return cast(Record, parse_tune(flat))
+    if kind is TrainJob:
+        return cast(Record, parse_train(flat))
+    return parse_record(kind, flat)
+
+
+def parse_record(kind: type[Record], options: Mapping[str, Any]) -> Record:
+    """Fill a dataclass and its sections from flat options."""
+    check_keys(options, setting_names(kind))
+    return _build(kind, options, **_build_sections(kind, options))
+
+
+def parse_train(options: Mapping[str, Any]) -> TrainJob:
+    """Fill a train job from flat options. Which settings it takes depends on its family."""
+    settings_type = _model_settings_type(options)
+    check_keys(options, setting_names(TrainJob) + family_setting_names())
+    sections = _build_sections(TrainJob, options)
+    model_settings = _build(settings_type, options)
+    return _build(
+        TrainJob, options, **sections, model_settings=model_settings, given=frozenset(options)
+    )
 
 
 def read_job_file(name: str) -> tuple[str, dict[str, Any]]:
-    """The command that a job file names, and its options."""
+    """Return the command that a job file names, and its options, flattened."""
     path = paths.locate(name)
     require(path.exists() and not path.is_dir(), f"No such job file: {path}")
-    content = read_yaml(path.read_bytes(), str(path))
+    content = _read_yaml(path.read_bytes(), where=str(path))
     require(
         isinstance(content, dict) and "command" in content,
         f"{path} names no command. Write it like this: {{command: train, data: [reviews.csv]}}",
@@ -71,32 +92,65 @@ def read_job_file(name: str) -> tuple[str, dict[str, Any]]:
     return command, flatten(content)
 
 
-SPACE_FORM = "--space takes KEY=A,B,C or KEY=LOW..HIGH, such as depth=9,17"
-
-
 def flatten(options: Mapping[str, Any]) -> dict[str, Any]:
     """Lift the keys under `set` to the top, and drop those that were left unset."""
     nested = options.get("set") or {}
     require(isinstance(nested, Mapping), "set takes a mapping, such as {depth: 17}.")
-    given = [(key, value) for key, value in (*options.items(), *nested.items()) if key != "set"]
-    flat = {_identifier(str(key)): value for key, value in given if value is not None}
+    flat = {
+        _identifier(str(key)): value
+        for key, value in [*options.items(), *nested.items()]
+        if key != "set" and value is not None
+    }
     if "space" in flat:
-        flat["space"] = _space(flat["space"])
+        flat["space"] = _read_space(flat["space"])
     return flat
 
 
-def assignments(pairs: list[str]) -> dict[str, Any]:
-    """`--set KEY=VALUE`. A value stays text for its setting's type to read, unless it is nested."""
+def parse_assignments(pairs: list[str]) -> dict[str, Any]:
+    """Turn the `KEY=VALUE` of each `--set` into a mapping.
+
+    A value stays text, for its setting's type to read, unless it is a YAML list or mapping.
+    """
     settings = {}
     for pair in pairs:
-        key, equals, value = map(str.strip, pair.partition("="))
-        require(equals, f"--set takes KEY=VALUE, such as depth=17, not {pair!r}.")
-        settings[key] = read_yaml(value, f"--set {key}") if value.startswith(("{", "[")) else value
+        key, value = _split_assignment(pair, usage="--set takes KEY=VALUE, such as depth=17")
+        is_nested = value.startswith(("{", "["))
+        settings[key] = _read_yaml(value, where=f"--set {key}") if is_nested else value
     return settings
 
 
-def read_yaml(text: str | bytes, where: str) -> Any:
-    """Scalars stay text, so that a label `no` or a name `007` is not taken for something else."""
+def setting_names(kind: Any) -> list[str]:
+    """List the settings of a record and of its sections. A family's own are not among them."""
+    sections = _section_types(kind)
+    names = [field.name for field in fields(kind) if field.name not in (*sections, *DERIVED_FIELDS)]
+    for section in sections.values():
+        names += setting_names(section)
+    return names
+
+
+def family_setting_names() -> list[str]:
+    """List the settings that belong to one model family or another."""
+    from textray import models
+
+    return sorted({key for family in models.FAMILIES.values() for key in family.setting_names})
+
+
+def check_keys(given: Iterable[str], known: Sequence[str]) -> None:
+    """Refuse a setting that does not exist, and suggest the nearest that does."""
+    for key in given:
+        require(key in known, f"There is no setting {key!r}. {suggest(key, known)}")
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves every scalar but null as text, so that a label `no` or a name `007` survives."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(":null")]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def _read_yaml(text: str | bytes, where: str) -> Any:
     try:
         return yaml.load(text, _TextLoader)
     except yaml.YAMLError as error:
@@ -104,105 +158,79 @@ def read_yaml(text: str | bytes, where: str) -> Any:
 
 
 def _identifier(key: str) -> str:
-    return key.replace("-", "_") + "_" * (key == "from")
+    """Return a setting's name as Python spells it."""
+    return "from_" if key == "from" else key.replace("-", "_")
 
 
-def _space(written: Any) -> dict[str, list[Any]]:
-    """From a mapping or from `KEY=A,B` flags. A range is still one text, alone in its list."""
-    pairs = written.items() if isinstance(written, Mapping) else map(_axis, _listed(written))
+def _split_assignment(text: str, usage: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    require(equals, f"{usage}, not {text!r}.")
+    return key.strip(), value.strip()
+
+
+def _read_space(written: Any) -> dict[str, list[Any]]:
+    """Read a search space from a mapping or from `KEY=A,B` flags.
+
+    A range is still one text, alone in its list.
+    """
+    if isinstance(written, Mapping):
+        pairs = list(written.items())
+    else:
+        pairs = [_split_assignment(str(flag), SPACE_USAGE) for flag in _as_list(written)]
+
     space: dict[str, list[Any]] = {}
-    for key, values in pairs:
-        require((key := _identifier(str(key))) not in space, f"--space names {key} twice.")
+    for name, values in pairs:
+        key = _identifier(str(name))
+        require(key not in space, f"--space names {key} twice.")
         if isinstance(values, str):
-            values = read_yaml(values if values[:1] == "[" else f"[{values}]", f"--space {key}")
-        space[key] = [None if v in ("none", "None") else v for v in _listed(values)]
-        require(space[key], f"{SPACE_FORM}. {key} has no values.")
+            bracketed = values if values.startswith("[") else f"[{values}]"
+            values = _read_yaml(bracketed, where=f"--space {key}")
+        space[key] = [None if value in ("none", "None") else value for value in _as_list(values)]
+        require(space[key], f"{SPACE_USAGE}. {key} has no values.")
     return space
 
 
-def _axis(flag: Any) -> tuple[str, str]:
-    key, equals, values = map(str.strip, str(flag).partition("="))
-    require(equals, f"{SPACE_FORM}, not {flag!r}.")
-    return key, values
-
-
-def _listed(value: Any) -> list[Any]:
-    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-    return list(value) if several else [value]
-
-
-class _TextLoader(yaml.SafeLoader):
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(":null")]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
-def parse_record(kind: type[J], options: Mapping[str, Any]) -> J:
-    sections, known = _sections(kind), setting_names(kind)
-    if kind is TrainJob:
-        sections["model_settings"] = _model_settings_type(options)
-    check_keys(options, known + family_keys() if kind is TrainJob else known)
-
-    ready = {name: _record(section, options, {}) for name, section in sections.items()}
-    if kind is TrainJob:
-        ready["given"] = frozenset(options)
-    return _record(kind, options, ready)
-
-
-def setting_names(kind: Any) -> list[str]:
-    """The settings of a record and of its sections. A network's own are not among them."""
-    sections = _sections(kind)
-    own = [
-        field.name
-        for field in fields(kind)
-        if field.name not in (*sections, "model_settings", "given")
-    ]
-    return own + [key for section in sections.values() for key in setting_names(section)]
-
-
-def check_keys(given: Iterable[str], known: Sequence[str]) -> None:
-    for key in given:
-        require(key in known, f"There is no setting {key!r}. {suggest(key, known)}")
-
-
-def _sections(kind: type) -> dict[str, Any]:
-    return {name: hint for name, hint in get_type_hints(kind).items() if is_dataclass(hint)}
-
-
-def family_keys() -> list[str]:
-    from textray import models
-
-    return sorted({key for family in models.FAMILIES.values() for key in family.setting_names})
+def _as_list(value: Any) -> list[Any]:
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    return list(value) if is_several else [value]
 
 
 def _model_settings_type(options: Mapping[str, Any]) -> type:
+    """Return the settings class of the family that the options name, if they suit that family."""
     from textray import models  # only training needs torch here
     from textray.text.encoder import MAX_LENGTH
 
     name = str(options.get("model", AUTO))
-    family = None if name == AUTO else models.family(name)
-    for key in sorted(options.keys() - (family.setting_names if family else set())):
-        if others := [
-            other for other, rival in models.FAMILIES.items() if key in rival.setting_names
-        ]:
-            raise TextrayError(
-                f"{key} is a setting of {', '.join(others)}, not {name}. Use --model {others[0]}."
-            )
-    if not family:
-        if "from_" not in options:  # or the family is that model's
-            _check_raceable(options)
+    if name == AUTO:
+        _check_no_family_owns(options.keys(), name)
+        if "from_" not in options:  # with --from, the family is that model's
+            _check_suits_auto(options)
         return models.base.ModelSettings
+
+    family = models.family(name)
+    _check_no_family_owns(options.keys() - family.setting_names, name)
     if "length" in options:
         shortest = family.lengths[0] if family.lengths else 1
         require(
-            shortest <= _value("length", int, options["length"]) <= MAX_LENGTH,
+            shortest <= _typed_value("length", int, options["length"]) <= MAX_LENGTH,
             f"length must be from {shortest} to {MAX_LENGTH:,} for {name}.",
         )
     return family.settings_type
 
 
-def _check_raceable(options: Mapping[str, Any]) -> None:
+def _check_no_family_owns(keys: Iterable[str], model: str) -> None:
+    """Refuse any of these keys, which `model` lacks, that is a setting of another family."""
+    from textray import models
+
+    for key in sorted(keys):
+        owners = [name for name, family in models.FAMILIES.items() if key in family.setting_names]
+        if owners:
+            raise TextrayError(
+                f"{key} is a setting of {', '.join(owners)}, not {model}. Use --model {owners[0]}."
+            )
+
+
+def _check_suits_auto(options: Mapping[str, Any]) -> None:
     require(
         options.get("recipe") != "paper",
         "recipe=paper is a setting of vdcnn and charcnn, not auto. Use --model vdcnn.",
@@ -213,37 +241,51 @@ def _check_raceable(options: Mapping[str, Any]) -> None:
     )
 
 
-def _record(kind: Any, options: Mapping[str, Any], sections: dict[str, Any]) -> Any:
-    hints, values = get_type_hints(kind), dict(sections)
+def _section_types(kind: type) -> dict[str, Any]:
+    """Return the fields of a record that are records themselves, with their types."""
+    return {name: hint for name, hint in get_type_hints(kind).items() if is_dataclass(hint)}
+
+
+def _build_sections(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _build(section, options) for name, section in _section_types(kind).items()}
+
+
+def _build(kind: Any, options: Mapping[str, Any], **values: Any) -> Any:
+    """Make one record from the options that name its fields, and any `values` already made."""
+    hints = get_type_hints(kind)
     for field in fields(kind):
-        name, required = field.name, field.default is field.default_factory is MISSING
+        name = field.name
         if name in options:
-            values[name] = _value(name, hints[name], options[name])
-        require(not required or values.get(name) not in (None, ()), f"The job needs {name!r}.")
+            values[name] = _typed_value(name, hints[name], options[name])
+        if field.default is MISSING and field.default_factory is MISSING:
+            require(values.get(name) not in (None, ()), f"The job needs {name!r}.")
     return kind(**values)
 
 
-def _value(name: str, hint: Any, value: Any) -> Any:
-    def plain(item: Any) -> Any:
-        return os.fspath(item) if isinstance(item, os.PathLike) else item
-
+def _typed_value(name: str, hint: Any, value: Any) -> Any:
+    """Convert a setting's value to its type, or tell the user what it should be."""
     if name == "budget":
-        value = _seconds(str(value))
+        value = _parse_seconds(str(value))
     if get_origin(hint) is tuple and get_args(hint)[0] is str:  # one name stands for a list of one
-        value = [plain(v) for v in (value if isinstance(value, list | tuple) else [value])]
+        items = value if isinstance(value, list | tuple) else [value]
+        value = [_path_as_text(item) for item in items]
     try:
         adapter = TypeAdapter(hint, config=ConfigDict(coerce_numbers_to_str=True))
-        return adapter.validate_python(plain(value))
+        return adapter.validate_python(_path_as_text(value))
     except ValidationError as error:
         wanted = ", or ".join(e["msg"].removeprefix("Input should be ") for e in error.errors())
         raise TextrayError(f"{name} cannot be {repr(value)[:80]}: it should be {wanted}.") from None
 
 
-def _seconds(budget: str) -> float:
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _parse_seconds(budget: str) -> float:
     import pandas as pd
 
+    is_bare_number = budget.replace(".", "").isdigit()
     if "," not in budget:  # pandas would read 1,5h as 15 hours
         with suppress(ValueError, OverflowError):
-            unit = "s" * budget.replace(".", "").isdigit()
-            return pd.Timedelta(budget + unit).total_seconds()
+            return pd.Timedelta(f"{budget}s" if is_bare_number else budget).total_seconds()
     raise TextrayError(f"budget cannot be {budget!r}: write 90s, 10m or 1h30m.")

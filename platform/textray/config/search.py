@@ -1,10 +1,16 @@
-"""A search's options to its job. Each value in the space is checked as `train` would check it."""
+"""Turning a search's options into its job. Each value in the space is checked as `train` would."""
 
 from dataclasses import replace
 from typing import Any, get_args, get_type_hints
 
 from textray import models
-from textray.config import check_keys, family_keys, parse_record, setting_names
+from textray.config import (
+    check_keys,
+    family_setting_names,
+    parse_record,
+    parse_train,
+    setting_names,
+)
 from textray.errors import TextrayError, require, suggest
 from textray.jobs import (
     AUTO,
@@ -22,16 +28,19 @@ from textray.search import space as spaces
 
 Options = dict[str, Any]
 
-EFFORT = setting_names(SearchLimits)
-FAMILY = "vdcnn"  # unless one is named
-SHAPES = family_keys()
-NETWORK = ["model", *SHAPES, *setting_names(EncoderSettings)]
-ROWS = ["data", "test", *setting_names(Reading), *setting_names(Splitting)]
+DEFAULT_FAMILY = "vdcnn"
+
+LIMIT_KEYS = setting_names(SearchLimits)
+FAMILY_KEYS = family_setting_names()
+NETWORK_KEYS = ["model", *FAMILY_KEYS, *setting_names(EncoderSettings)]
+SEARCHABLE_KEYS = [*NETWORK_KEYS, *setting_names(Recipe)]
+DATA_KEYS = ["data", "test", *setting_names(Reading), *setting_names(Splitting)]
 
 
-def parse(options: Options) -> TuneJob:
-    check_keys(options, [*setting_names(TrainJob), *SHAPES, *EFFORT, "space"])
-    fixed = {key: value for key, value in options.items() if key not in (*EFFORT, "space")}
+def parse_tune(options: Options) -> TuneJob:
+    """Fill a tune job from flat options: the fixed settings, the space and the limits."""
+    check_keys(options, [*setting_names(TrainJob), *FAMILY_KEYS, *LIMIT_KEYS, "space"])
+    fixed = {key: value for key, value in options.items() if key not in (*LIMIT_KEYS, "space")}
     require(
         fixed.get("model") != AUTO, "auto is a search itself. Use: textray train DATA --budget 1h"
     )
@@ -39,37 +48,41 @@ def parse(options: Options) -> TuneJob:
     for key in written:
         _check_searchable(key, fixed)
 
-    families = _by_family(fixed, written.get("model"))
-    given = frozenset(fixed)
+    by_family = _options_by_family(fixed, written.get("model"))
     bases = {
-        name: replace(parse_record(TrainJob, own), given=given) for name, own in families.items()
+        name: replace(parse_train(own), given=frozenset(fixed)) for name, own in by_family.items()
     }
     space: Space = {}
     for key, values in written.items():
-        having = [own for name, own in families.items() if spaces.applies(key, name)]
-        for own in having or families.values():  # if none has it, it is refused by name
-            space[key] = list(bases) if key == "model" else _axis(key, values, own)
+        if key == "model":
+            space[key] = list(bases)
+            continue
+        # Each family that has the setting checks its values. If none has it, the first refuses it.
+        owners = [name for name in by_family if spaces.applies(key, name)]
+        for name in owners or by_family:
+            space[key] = _parse_axis(key, values, by_family[name])
 
-    limits = {key: options[key] for key in EFFORT if key in options}
+    limits = {key: options[key] for key in LIMIT_KEYS if key in options}
     job = TuneJob(bases=bases, space=space, limits=parse_record(SearchLimits, limits))
-    spaces.most_trials(job)  # or refuse it
+    _check_grid_size(job)
     return job
 
 
-def _by_family(fixed: Options, searched: list[Any] | None) -> dict[str, Options]:
-    """Each family's options, without those that are meant for another in the search."""
+def _options_by_family(fixed: Options, searched: list[Any] | None) -> dict[str, Options]:
+    """Return each family's options, without those that are meant for another in the search."""
     if not searched:
-        return {str(fixed.get("model", FAMILY)): {"model": FAMILY} | fixed}
-    settings = {str(name): models.family(str(name)).setting_names for name in searched}
-    anyones = set[str]().union(*settings.values())
-    return {
-        name: {key: fixed[key] for key in fixed.keys() - (anyones - own)} | {"model": name}
-        for name, own in settings.items()
-    }
+        return {str(fixed.get("model", DEFAULT_FAMILY)): {"model": DEFAULT_FAMILY} | fixed}
+    keys_by_family = {str(name): models.family(str(name)).setting_names for name in searched}
+    all_keys = {key for keys in keys_by_family.values() for key in keys}
+    by_family = {}
+    for name, own_keys in keys_by_family.items():
+        kept = fixed.keys() - (all_keys - own_keys)
+        by_family[name] = {key: fixed[key] for key in kept} | {"model": name}
+    return by_family
 
 
 def _default_space(fixed: Options) -> Options:
-    family = models.family(str(fixed.get("model", FAMILY)))
+    family = models.family(str(fixed.get("model", DEFAULT_FAMILY)))
     space = {key: values for key, values in family.space.items() if key not in fixed}
     require(space and "from_" not in fixed, "Say what to search, such as --space lr=1e-4..1e-2.")
     return space
@@ -77,38 +90,47 @@ def _default_space(fixed: Options) -> Options:
 
 def _check_searchable(key: str, fixed: Options) -> None:
     require(
-        key not in ROWS,
+        key not in DATA_KEYS,
         f"{key} chooses the rows, and trials can only be compared on the same rows. "
         "Run a search for each value.",
     )
     require(
-        key in (searchable := NETWORK + setting_names(Recipe)),
-        f"There is no setting {key!r} to search. {suggest(key, searchable)}",
+        key in SEARCHABLE_KEYS,
+        f"There is no setting {key!r} to search. {suggest(key, SEARCHABLE_KEYS)}",
     )
     require(key not in fixed, f"{key} is both set and searched. Leave one of the two out.")
     require(
-        "from_" not in fixed or key not in NETWORK,
+        "from_" not in fixed or key not in NETWORK_KEYS,
         f"With --from, the network is that model's, so {key} cannot be searched.",
     )
 
 
-def _axis(key: str, values: list[Any], fixed: Options) -> list[Any] | Range:
+def _check_grid_size(job: TuneJob) -> None:
+    """Refuse a grid that is too large to run whole, unless the job limits its trials or time."""
+    spaces.most_trials(job)
+
+
+def _parse_axis(key: str, values: list[Any], fixed: Options) -> list[Any] | Range:
+    """Return one setting's distinct typed values, or its range. `fixed` is one family's options."""
+
     def typed(value: Any) -> Any:
-        job = parse_record(TrainJob, fixed | {key: value})
-        return (vars(job.model_settings) | vars(job.encoder_settings) | vars(job.training))[key]
+        job = parse_train(fixed | {key: value})
+        settings = vars(job.model_settings) | vars(job.encoder_settings) | vars(job.training)
+        return settings[key]
 
     ranges = [value for value in values if isinstance(value, str) and ".." in value]
     if not (ranges and _is_number(key, fixed)):
-        listed = list(map(typed, values))
-        return [value for i, value in enumerate(listed) if value not in listed[:i]]
+        choices = [typed(value) for value in values]
+        return [value for i, value in enumerate(choices) if value not in choices[:i]]
 
     require(
-        key not in spaces.LEXICAL, f"Each value of {key} needs its own vocabulary. Give a list."
+        key not in models.family(fixed["model"]).feature_settings,
+        f"Each value of {key} needs its own vocabulary. Give a list.",
     )
     require(len(values) == 1, f"{key} takes a list or one range, not both.")
     low, high = (typed(end.strip()) for end in ranges[0].split("..", 1))
     require(low < high, f"The range of {key} must rise: LOW..HIGH.")
-    try:
+    try:  # a setting such as depth allows both ends, and nothing between them
         typed(low + 1 if isinstance(low, int) else (low + high) / 2)
     except TextrayError as error:
         raise TextrayError(f"{error} So give it a list, and not a range.") from None
@@ -116,8 +138,7 @@ def _axis(key: str, values: list[Any], fixed: Options) -> list[Any] | Range:
 
 
 def _is_number(key: str, fixed: Options) -> bool:
-    shape = type(parse_record(TrainJob, fixed).model_settings)
-    hint = (get_type_hints(shape) | get_type_hints(EncoderSettings) | get_type_hints(Recipe)).get(
-        key
-    )
-    return bool({int, float} & {hint, *get_args(hint)})
+    settings_type = type(parse_train(fixed).model_settings)
+    hints = get_type_hints(settings_type) | get_type_hints(EncoderSettings) | get_type_hints(Recipe)
+    hint = hints.get(key)
+    return any(kind in (int, float) for kind in (hint, *get_args(hint)))

@@ -1,4 +1,7 @@
-"""Texts to word vectors or a sentence encoder. It streams them, in this process."""
+"""`embed` trains word vectors or a sentence encoder, and `probe` tests a file of vectors.
+
+Both run in this process, and stream their input.
+"""
 
 import os
 import time
@@ -25,6 +28,8 @@ from textray.vectors.probes import Findings, Questions
 
 @dataclass(frozen=True)
 class Embedded(Findings):
+    """What `embed` wrote, and how its word vectors did in the tests."""
+
     out: str
     method: str
     words: int
@@ -34,57 +39,75 @@ class Embedded(Findings):
 
 
 def embed(job: EmbedJob) -> Embedded:
-    began, how, out = time.monotonic(), job.embedding, paths.locate(job.out)
-    inputs, questions = _plan(job, out), Questions.read(job.probing)
+    """Train word vectors, and write them or a skip-thought encoder that starts from them."""
+    began = time.monotonic()
+    settings = job.embedding
+    out = paths.locate(job.out)
+    _check_out(out, job.overwrite)
+    inputs = _find_inputs(job)
+    _check_is_no_input(out, inputs)
+    questions = Questions.read(job.probing)
 
-    tokenizer = Vocabulary(sentences=True, dimensions=how.dimensions)
-    if how.phrases:
-        tokenizer = tokenizer.knowing(word2vec.phrases(map(tokenizer.terms_of, _texts(inputs))))
+    tokenizer = Vocabulary(sentences=True, dimensions=settings.dimensions)
+    if settings.phrases:
+        phrases = word2vec.find_phrases(map(tokenizer.terms_of, _texts(inputs)))
+        tokenizer = tokenizer.knowing(phrases)
     with scratch(home(), out.absolute()) as folder:
         tokens = map(tokenizer.terms_of, _texts(inputs))
-        vectors = word2vec.train(tokens, how, job.threads or os.cpu_count() or 1, folder)
-    if how.method == "skipthought":
-        _skipthought(job, inputs, tokenizer.knowing(vectors.words), vectors, out)
+        threads = job.threads or os.cpu_count() or 1
+        vectors = word2vec.train(tokens, settings, threads=threads, folder=folder)
+    if settings.method == "skipthought":
+        vocabulary = tokenizer.knowing(vectors.words)
+        _train_skipthought(job, inputs, vocabulary=vocabulary, vectors=vectors, out=out)
     else:
         files.write(out, vectors)
 
     return Embedded(
-        **vars(questions.put_to(vectors)),
+        **vars(questions.evaluate(vectors)),
         out=job.out,
-        method=how.method,
+        method=settings.method,
         words=len(vectors.words),
         phrases=len(set(tokenizer.known.to_pylist()).intersection(vectors.words)),
-        dimensions=how.dimensions,
+        dimensions=settings.dimensions,
         seconds=round(time.monotonic() - began, 2),
     )
 
 
 def probe(job: ProbeJob) -> Findings:
+    """Read a file of word vectors, and test them."""
     questions = Questions.read(job.probing)
-    return questions.put_to(
-        files.read(paths.locate(job.vectors), probes.CANDIDATES, questions.words)
-    )
+    vectors = files.read(paths.locate(job.vectors), first=probes.CANDIDATES, among=questions.words)
+    return questions.evaluate(vectors)
 
 
-def _plan(job: EmbedJob, out: AnyPath) -> list[Source]:
-    """Held-out texts stay unseen, so that a model on these vectors can still be tested on them."""
+def _check_out(out: AnyPath, overwrite: bool) -> None:
     require(not out.is_dir(), f"--out {out} is a folder. Name a file, such as vectors.txt.")
     require(
-        job.overwrite or not out.exists(), f"--out {out} exists. Name another, or pass --overwrite."
+        overwrite or not out.exists(), f"--out {out} exists. Name another, or pass --overwrite."
     )
     require(out.suffix.lower() not in (".xz", ".bz2"), "--out can be compressed as .gz or .zst.")
+
+
+def _find_inputs(job: EmbedJob) -> list[Source]:
+    """Return the sources to train on.
+
+    Held-out texts stay unseen, so that a model on these vectors can still be tested on them.
+    """
     if prepared := Prepared.named_by(job.data):
-        inputs = prepared.sources("train")
-    else:
-        found = sources.plan(job.data, job.reading, labelled=False)
-        if test := sources.hold_out(found):
-            say(f"Leaving out {test[0].name}, the test set.")
-        inputs = sources.without(found, test)
-        more = f" and {len(inputs) - 1} more" * (len(inputs) > 1)
-        say(f"Reading {inputs[0].name}{more}. Text: {' + '.join(inputs[0].text)}.")
+        return prepared.sources("train")
+    found = sources.plan(job.data, job.reading, labelled=False)
+    test = sources.hold_out(found)
+    if test:
+        say(f"Leaving out {test[0].name}, the test set.")
+    inputs = sources.without(found, test)
+    more = f" and {len(inputs) - 1} more" if len(inputs) > 1 else ""
+    say(f"Reading {inputs[0].name}{more}. Text: {' + '.join(inputs[0].text)}.")
+    return inputs
+
+
+def _check_is_no_input(out: AnyPath, inputs: Sequence[Source]) -> None:
     read = {file.location for source in inputs for file in source.table.files()}
     require(str(out.resolve()) not in read, f"--out {out} is the input. Name another file.")
-    return inputs
 
 
 def _texts(inputs: Sequence[Source]) -> Iterator[pa.LargeListArray]:
@@ -93,18 +116,22 @@ def _texts(inputs: Sequence[Source]) -> Iterator[pa.LargeListArray]:
             yield from slices(chunk.usable["fields"])
 
 
-def _skipthought(
+def _train_skipthought(
     job: EmbedJob, inputs: Sequence[Source], vocabulary: Vocabulary, vectors: Vectors, out: AnyPath
 ) -> None:
+    """Train a sentence encoder that starts from these word vectors, and write it to `out`."""
     import torch
 
     from textray.inference import devices
     from textray.vectors import sentences
 
-    how, by_id = job.embedding, torch.from_numpy(vectors.by_id(vocabulary))
-    texts = _texts([*inputs] * (how.epochs or 1))
+    epochs = job.embedding.epochs or 1
     weights, losses = sentences.train_skipthought(
-        vocabulary, by_id, texts, how.seed, devices.choose(job.device)
+        vocabulary,
+        word_vectors=torch.from_numpy(vectors.by_id(vocabulary)),
+        texts=_texts(list(inputs) * epochs),
+        seed=job.embedding.seed,
+        device=devices.choose(job.device),
     )
     require(losses, "Skip-thought learns from texts of several sentences, and there are none.")
     sentences.write_skipthought(out, vocabulary, weights)

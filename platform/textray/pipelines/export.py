@@ -1,4 +1,4 @@
-"""A model to a folder that needs no MLflow: as it is stored, or as ONNX."""
+"""`export` writes a model to a folder that needs no MLflow: as it is stored, or as ONNX."""
 
 import re
 from dataclasses import dataclass
@@ -12,11 +12,14 @@ from textray.storage import paths
 from textray.storage.folders import Output
 from textray.storage.paths import STARTED, write_file
 
-FILES = "|".join(map(re.escape, [WEIGHTS, SEEN, onnx.GRAPH, onnx.SCRIPT]))
+# What an export may hold beside its config, and so what a later one may replace.
+FILE_PATTERN = "|".join(map(re.escape, [WEIGHTS, SEEN, onnx.GRAPH, onnx.SCRIPT]))
 
 
 @dataclass(frozen=True)
 class Exported:
+    """Which model `export` wrote, and to which files."""
+
     model: str
     out: str
     format: str
@@ -24,8 +27,10 @@ class Exported:
 
 
 def export(job: ExportJob) -> Exported:
+    """Write a model's files to a folder. An earlier model there goes only with `overwrite`."""
     uri, model = models.load(job.model)
-    output = Output(out := paths.locate(job.out).resolve(), CONFIG, FILES)
+    out = paths.locate(job.out).resolve()
+    output = Output(out, CONFIG, FILE_PATTERN)
     require(
         models.is_registered(uri) or not paths.is_within(out, paths.locate(uri)),
         f"--out {job.out} is the model's own folder. Name another.",
@@ -40,4 +45,4 @@ def export(job: ExportJob) -> Exported:
         for name, content in files.items():
             write_file(out / name, content)
         paths.remove(out / STARTED)
-    return Exported(uri, job.out, job.format, list(files))
+    return Exported(model=uri, out=job.out, format=job.format, files=list(files))

@@ -1,6 +1,6 @@
-"""What a corpus holds, counted chunk by chunk before any time is spent on it.
+"""`inspect` shows what a corpus holds, before any time is spent on training.
 
-Show what would be read. It runs in this process, on the first records of a large corpus.
+It counts chunk by chunk in this process, and reads only the first records of a large corpus.
 """
 
 from collections import Counter
@@ -16,18 +16,23 @@ from textray.corpus import chunks, labels, partition, sources
 from textray.corpus.chunks import Chunk
 from textray.corpus.formats.table import EXCERPT
 from textray.corpus.prepared import Prepared
+from textray.corpus.sources import Source
 from textray.jobs import EncoderSettings, InspectJob
 from textray.text import characters, normalise
 from textray.text.characters import Characters
 
-CUTS = (128, 256, 512, 1014)
-EXAMPLES = 3  # of each reason
-TEXT_SAMPLE = 50_000  # rows, on which the alphabet is tried
+CUTS = (128, 256, 512, 1014)  # the values of `length` whose effect is shown
+EXAMPLES = 3  # of rejected rows, for each reason
+
+# The limits of the sample on which the alphabet is tried.
+SAMPLE_ROWS = 50_000
 SAMPLE_CHARACTERS = 2**24
 
 
 @dataclass(frozen=True)
 class SurveyedFile:
+    """One input file, with the format and the columns that it would be read by."""
+
     name: str
     format: str
     text: tuple[str, ...]
@@ -37,6 +42,8 @@ class SurveyedFile:
 
 @dataclass(frozen=True)
 class Reject:
+    """One record that cannot be used, and why."""
+
     source: str
     row: int
     error: str
@@ -45,6 +52,8 @@ class Reject:
 
 @dataclass(frozen=True)
 class Survey:
+    """What `inspect` found in a corpus."""
+
     files: list[SurveyedFile]
     complete: bool  # false if the counts are of the first records only
     rows: int  # usable, before de-duplication
@@ -63,18 +72,21 @@ class Survey:
 
 
 class Surveyor:
-    """Keeps about 30 bytes for each row, and an even sample of the texts."""
+    """Adds chunks up into a `Survey`. It keeps about 30 bytes a row, and a sample of the texts."""
 
     def __init__(self, encoder_settings: EncoderSettings) -> None:
         self.encoder_settings = encoder_settings
-        self.records = self.star_titles = 0
-        self.labels, self.rejected = Counter[str](), Counter[str]()
+        self.records = 0
+        self.star_titles = 0
+        self.labels = Counter[str]()
+        self.rejected = Counter[str]()
         self.examples: list[Reject] = []
         self._keys: list[pa.RecordBatch] = []
         self._lengths = [np.empty(0, np.int64)]
         self._sample: pa.RecordBatch | None = None
 
     def add(self, chunk: Chunk) -> None:
+        """Count one chunk's records."""
         self.records += len(chunk)
         self.star_titles += chunk.star_titles
         self.labels += chunk.counts("label")
@@ -83,26 +95,26 @@ class Surveyor:
         usable = partition.hashed(chunk.usable.select(["fields", "label"]))
         self._keys.append(usable.select(partition.KEYS))
         self._lengths.append(normalise.lengths(usable["fields"]))
-        sample = usable.select(["fields", "place"])
-        sample = pa.concat_batches([self._sample or sample[:0], sample])
-        lowest = np.argsort(sample["place"])[:TEXT_SAMPLE]
-        before = np.cumsum(np.append(0, normalise.lengths(sample["fields"])[lowest]))[:-1]
-        self._sample = sample.take(lowest[before < SAMPLE_CHARACTERS])
+        self._add_to_sample(usable.select(["fields", "place"]))
 
     def survey(self, files: Sequence[SurveyedFile], complete: bool) -> Survey:
-        classes, lengths = labels.merge(self.labels), np.concatenate(self._lengths)
-        distinct, conflicts = self._distinct(list(classes)) if len(lengths) else (0, 0)
+        """Return the survey of the chunks so far."""
+        classes = labels.merge(self.labels)
+        lengths = np.concatenate(self._lengths)
+        distinct, conflicts = self._count_distinct(list(classes)) if len(lengths) else (0, 0)
         cuts = sorted({*CUTS, self.encoder_settings.length or CUTS[0]})
-        bins = np.bincount(np.ceil(np.log2(lengths.clip(min=16))).astype(int))
         encoder = Characters(
             alphabet=characters.CONNEAU,
             length=cuts[-1] + 1,
             pinyin=self.encoder_settings.encoder == "pinyin",
         )
-        coverage, uncovered, needed = 1.0, "", lengths
+        coverage = 1.0
+        uncovered = ""
+        encoded_lengths = lengths
         if self._sample:
             texts = encoder.texts(encoder.affordable(self._sample["fields"]))
-            needed = pc.utf8_length(texts).to_numpy() if encoder.pinyin else lengths
+            if encoder.pinyin:
+                encoded_lengths = pc.utf8_length(texts).to_numpy()
             coverage, uncovered = characters.coverage(encoder.alphabet, texts)
             encoder = encoder.with_alphabet(self.encoder_settings.encoder, self._sample["fields"])
         return Survey(
@@ -115,9 +127,9 @@ class Surveyor:
             duplicates=len(lengths) - distinct,
             conflicts=conflicts,
             star_titles=self.star_titles,
-            lengths={2**i: int(rows) for i, rows in enumerate(bins) if bins[: i + 1].any()},
+            lengths=_length_histogram(lengths),
             median_length=int(np.median(lengths)) if len(lengths) else 0,
-            cut={length: int((needed > length).sum()) / max(len(needed), 1) for length in cuts},
+            cut={length: _share_longer(encoded_lengths, length) for length in cuts},
             coverage=coverage,
             uncovered=uncovered,
             encoder=encoder.name,
@@ -127,13 +139,23 @@ class Surveyor:
         rejected = chunk.rejected
         for reason, count in chunk.counts("error").items():
             wanted = max(EXAMPLES - self.rejected[reason], 0)
-            for r in rejected.filter(pc.equal(rejected["error"], reason))[:wanted].to_pylist():
-                text = " ".join(r["fields"])[:EXCERPT]
-                self.examples.append(Reject(r["source"], r["row"], reason, text))
+            examples = rejected.filter(pc.equal(rejected["error"], reason))[:wanted]
+            for record in examples.to_pylist():
+                text = " ".join(record["fields"])[:EXCERPT]
+                self.examples.append(Reject(record["source"], record["row"], reason, text))
             self.rejected[reason] += count
 
-    def _distinct(self, classes: Sequence[str]) -> tuple[int, int]:
-        """The rows that de-duplication would leave, and the texts that it would leave twice."""
+    def _add_to_sample(self, rows: pa.RecordBatch) -> None:
+        """Keep the rows with the lowest hashes so far, which are an even sample."""
+        if self._sample:
+            rows = pa.concat_batches([self._sample, rows])
+        lowest = np.argsort(rows["place"])[:SAMPLE_ROWS]
+        lengths = normalise.lengths(rows["fields"])[lowest]
+        characters_before = np.cumsum(lengths) - lengths
+        self._sample = rows.take(lowest[characters_before < SAMPLE_CHARACTERS])
+
+    def _count_distinct(self, classes: Sequence[str]) -> tuple[int, int]:
+        """Count the rows that de-duplication would leave, and the texts it would leave twice."""
         keys = pa.concat_batches(self._keys)
         label = labels.relabel(keys["label"], labels.spelt_as(classes)).fill_null("")
         firsts = partition.first_copies(pa.table(keys.set_column(2, "label", label)))
@@ -142,22 +164,20 @@ class Surveyor:
 
 
 def inspect(job: InspectJob) -> Survey:
+    """Survey up to `job.sample` records of a corpus. A test set is listed, and not counted."""
     if prepared := Prepared.named_by(job.data):
         test = prepared.sources("test")
         found = [*prepared.sources("train"), *prepared.sources("validation"), *test]
     else:
         found = sources.plan(job.data, job.reading, labelled=None)
         test = sources.hold_out(found)
-    pool = sources.without(found, test)
-    files = [
-        SurveyedFile(source.name, source.table.format, source.text, source.label, held_out)
-        for held_out, some in ((False, pool), (True, test))
-        for source in some
-    ]
+    inputs = sources.without(found, test)
+    files = [_describe(source, held_out=False) for source in inputs]
+    files += [_describe(source, held_out=True) for source in test]
 
     surveyor = Surveyor(job.encoder_settings)
     with bar("Reading") as progress:
-        for chunk in (chunk for source in pool for chunk in chunks.read(source)):
+        for chunk in (chunk for source in inputs for chunk in chunks.read(source)):
             wanted = chunk.first(job.sample - surveyor.records)
             if len(wanted):
                 surveyor.add(wanted)
@@ -165,3 +185,23 @@ def inspect(job: InspectJob) -> Survey:
                 return surveyor.survey(files, complete=False)
             progress(0, f"{surveyor.records:,} records")
     return surveyor.survey(files, complete=True)
+
+
+def _describe(source: Source, held_out: bool) -> SurveyedFile:
+    return SurveyedFile(
+        name=source.name,
+        format=source.table.format,
+        text=source.text,
+        label=source.label,
+        held_out=held_out,
+    )
+
+
+def _length_histogram(lengths: np.ndarray) -> dict[int, int]:
+    """Count the rows up to each power of two, from the first bin that has any."""
+    bins = np.bincount(np.ceil(np.log2(lengths.clip(min=16))).astype(int))
+    return {2**i: int(rows) for i, rows in enumerate(bins) if bins[: i + 1].any()}
+
+
+def _share_longer(lengths: np.ndarray, limit: int) -> float:
+    return int((lengths > limit).sum()) / max(len(lengths), 1)

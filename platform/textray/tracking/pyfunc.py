@@ -18,16 +18,20 @@ from textray.inference.config import ModelConfig, StoredModel
 DATA_PATH = "data/textray"
 REQUIREMENTS = ("torch", "numpy", "pandas", "pyarrow", "safetensors")
 # With pandas' usual types a null is NaN, and a server would answer with what is not JSON.
-NULLABLE = {"prediction": "string", "confidence": "Float32", "error": "string"}
+NULLABLE_TYPES = {"prediction": "string", "confidence": "Float32", "error": "string"}
 
 
 def save(model: StoredModel, path: Path) -> None:
-    """The package travels with the model, as no index has it for a serving machine to install."""
+    """Write a model as an MLflow pyfunc folder.
+
+    The textray package goes with it, as no index has it for a serving machine to install.
+    """
     config = model.config
+    probabilities = Object([Property(label, "float") for label in config.labels])
     outputs = [
         ColSpec("string", "prediction", required=False),
         ColSpec("float", "confidence", required=False),
-        ColSpec(Object([Property(x, "float") for x in config.labels]), "probabilities", False),
+        ColSpec(probabilities, "probabilities", required=False),
         ColSpec("string", "error", required=False),
     ]
     inputs = [ColSpec("string", name) for name in _input_columns(config)]
@@ -35,7 +39,8 @@ def save(model: StoredModel, path: Path) -> None:
     needed = dict.fromkeys([*REQUIREMENTS, *libraries])
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # the signature says it all
-        model.write(data := Path(scratch, Path(DATA_PATH).name))
+        data = Path(scratch, Path(DATA_PATH).name)
+        model.write(data)
         mlflow.pyfunc.save_model(
             str(path),
             loader_module=__name__,
@@ -47,6 +52,8 @@ def save(model: StoredModel, path: Path) -> None:
 
 
 class _Model:
+    """What MLflow calls to label a DataFrame."""
+
     def __init__(self, folder: Path) -> None:
         from textray.inference.classifier import Classifier
 
@@ -56,9 +63,12 @@ class _Model:
         names = _input_columns(self.classifier.config)
         columns = [pa.array(frame[name].tolist(), pa.string(), from_pandas=True) for name in names]
         if self.classifier.config.origin.amazon:
-            columns = [blanked for blanked, _ in map(amazon.blank_star_titles, names, columns)]
+            columns = [
+                amazon.blank_star_titles(name, column)[0]
+                for name, column in zip(names, columns, strict=True)
+            ]
         answers = self.classifier.label_columns(columns).to_pandas()
-        return answers.astype(NULLABLE).set_index(frame.index)
+        return answers.astype(NULLABLE_TYPES).set_index(frame.index)
 
 
 def _input_columns(config: ModelConfig) -> tuple[str, ...]:
@@ -66,4 +76,5 @@ def _input_columns(config: ModelConfig) -> tuple[str, ...]:
 
 
 def _load_pyfunc(path: str) -> _Model:
+    """Load a saved model. MLflow calls this function by its name."""
     return _Model(Path(path))

@@ -18,11 +18,14 @@ from textray.tracking.pyfunc import DATA_PATH
 
 CHAMPION = "champion"
 NAME = re.compile(r"\w[\w.-]{0,199}")  # safe in a URI and in MLflow's search filters
-FAMILY_TAG, ACCURACY_TAG = "textray.family", "textray.validation_accuracy"
+FAMILY_TAG = "textray.family"
+ACCURACY_TAG = "textray.validation_accuracy"
 
 
 @dataclass(frozen=True)
 class Version:
+    """One version of a registered model, as `textray models` lists it."""
+
     name: str
     version: int
     aliases: list[str]
@@ -33,10 +36,12 @@ class Version:
 
     @property
     def uri(self) -> str:
+        """The MLflow URI that always means this version."""
         return f"models:/{self.name}/{self.version}"
 
 
 def check_name(name: str) -> None:
+    """Refuse a name that a model cannot have."""
     require(
         NAME.fullmatch(name),
         f"{name!r} cannot name a model. Use letters, digits, '_', '-' and '.'.",
@@ -44,7 +49,7 @@ def check_name(name: str) -> None:
 
 
 def register(name: str, source: str, run_id: str, family: str, accuracy: float) -> Version:
-    """Add a version. It becomes champion only if it is the name's first.
+    """Add a version of a model, and return it. Only a name's first version becomes champion.
 
     A run has one version, however often this is tried.
     """
@@ -55,14 +60,17 @@ def register(name: str, source: str, run_id: str, family: str, accuracy: float) 
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         tags = {FAMILY_TAG: family, ACCURACY_TAG: str(accuracy)}
-        made = client.search_model_versions(f"name = {name!r} and run_id = {run_id!r}")
-        version = made[0] if made else client.create_model_version(name, source, run_id, tags)
+        if existing := client.search_model_versions(f"name = {name!r} and run_id = {run_id!r}"):
+            version = existing[0]
+        else:
+            version = client.create_model_version(name, source, run_id=run_id, tags=tags)
         if int(version.version) == 1 and CHAMPION not in client.get_registered_model(name).aliases:
             client.set_registered_model_alias(name, CHAMPION, version.version)
         return _describe(version, client.get_registered_model(name))
 
 
 def promote(reference: str, alias: str = CHAMPION) -> Version:
+    """Point an alias at the version that `NAME@VERSION` names, and return that version."""
     require("@" in reference, f"Say which version to promote, such as {reference}@2.")
     require(
         re.fullmatch(r"(?!latest$|v?\d+$)[\w-]+", alias, re.ASCII | re.IGNORECASE),
@@ -75,20 +83,22 @@ def promote(reference: str, alias: str = CHAMPION) -> Version:
 
 
 def versions() -> list[Version]:
+    """List every version of textray's models, by name and then by number."""
     with store.client() as client:
-        found = [v for model in _models(client) for v in _versions(client, model)]
+        found = [version for model in _models(client) for version in _versions(client, model)]
     return sorted(found, key=lambda version: (version.name, version.version))
 
 
 def fetch(reference: str) -> tuple[str, StoredModel]:
-    """A model's weights and config, with a URI that will always mean this very version."""
+    """Download a model. Return a URI that will always mean this very version, and the model."""
     with store.client() as client, tempfile.TemporaryDirectory() as scratch:
-        if run := re.fullmatch(r"runs:/+(\w+)/(.+?)/*", reference):
+        if match := re.fullmatch(r"runs:/+(\w+)/(.+?)/*", reference):
+            run_id, path = match.groups()
             uri = reference
             try:
-                source = f"{client.get_run(run[1]).info.artifact_uri}/{run[2]}"
+                source = f"{client.get_run(run_id).info.artifact_uri}/{path}"
             except MlflowException as error:
-                _raise_if_missing(error, f"MLflow has no run {run[1]}.")
+                _raise_if_missing(error, f"MLflow has no run {run_id}.")
                 raise
         else:
             version = _find(client, reference)
@@ -104,6 +114,7 @@ def fetch(reference: str) -> tuple[str, StoredModel]:
 
 
 def _find(client: MlflowClient, reference: str) -> ModelVersion:
+    """Return the version that a reference means: NAME, NAME@3, NAME@ALIAS or a models:/ URI."""
     if reference.startswith("models:/"):
         reference = reference.removeprefix("models:").strip("/").replace("/", "@")
     name, _, which = reference.partition("@")
@@ -117,7 +128,7 @@ def _find(client: MlflowClient, reference: str) -> ModelVersion:
         _raise_if_missing(error, f"There is no model {name!r}. {hint}")
         raise
 
-    known = {str(version.version): version for version in _search(client, name)}
+    known = {str(version.version): version for version in _search_versions(client, name)}
     aliases = {alias: str(number) for alias, number in model.aliases.items()}
     aliases["latest"] = max(known, key=int, default="")
     which = which or CHAMPION
@@ -141,13 +152,15 @@ def _models(client: MlflowClient) -> list[RegisteredModel]:
     return [model for model in models if NAME.fullmatch(model.name)]
 
 
-def _search(client: MlflowClient, name: str) -> list[ModelVersion]:
+def _search_versions(client: MlflowClient, name: str) -> list[ModelVersion]:
     return client.search_model_versions(f"name = {name!r}")
 
 
 def _versions(client: MlflowClient, model: RegisteredModel) -> list[Version]:
-    """A shared server has other people's models too. Only textray's have its tags."""
-    return [_describe(v, model) for v in _search(client, model.name) if FAMILY_TAG in v.tags]
+    """List a model's versions that have textray's tags. A shared server has other people's too."""
+    return [
+        _describe(v, model) for v in _search_versions(client, model.name) if FAMILY_TAG in v.tags
+    ]
 
 
 def _describe(version: ModelVersion, model: RegisteredModel) -> Version:

@@ -25,41 +25,54 @@ R = TypeVar("R")
 
 MODEL_PATH = "model"
 NAME_LIMIT = 250  # the width of MLflow's column
-FLUSH_SECONDS, OUTAGE_SECONDS = 10, 60
+FLUSH_SECONDS = 10  # between two batches of metrics
+OUTAGE_SECONDS = 60  # between two tries, while the server is down
 
 
 class Run:
-    """While the server is down, curves and tags are kept for later. All else waits for it."""
+    """An open MLflow run to log to.
+
+    While the server is down, metrics and tags are kept for later. Every other call waits for it,
+    for up to `wait_minutes`.
+    """
 
     def __init__(self, run_id: str, wait_minutes: float) -> None:
-        self.id, self.wait_minutes = run_id, wait_minutes
+        self.id = run_id
+        self.wait_minutes = wait_minutes
         self._metrics: list[Metric] = []
         self._tags: dict[str, Any] = {}
-        self._flushed, self._down = time.monotonic(), False
+        self._last_flush = time.monotonic()
+        self._server_down = False
 
     def describe(self, params: Mapping[str, Any]) -> None:
+        """Log the run's parameters."""
         written = [Param(key, str(value)) for key, value in params.items()]
         self._call(lambda client: client.log_batch(self.id, params=written))
 
     def tag(self, tags: Mapping[str, Any]) -> None:
+        """Set tags. They are sent with the next batch of metrics."""
         self._tags |= tags
 
     def log(self, metrics: Mapping[str, float], step: int, at_once: bool = False) -> None:
+        """Log metrics at a step. They are sent in batches, unless `at_once` is set."""
         now = round(time.time() * 1000)
         self._metrics += [Metric(key, value, now, step) for key, value in metrics.items()]
-        pause = OUTAGE_SECONDS if self._down else 0 if at_once else FLUSH_SECONDS
-        if time.monotonic() - self._flushed < pause:
+        pause = 0 if at_once else FLUSH_SECONDS
+        if self._server_down:
+            pause = OUTAGE_SECONDS
+        if time.monotonic() - self._last_flush < pause:
             return
         try:
             with store.client() as client:
                 self._flush(client)
         except TextrayError:
-            if not self._down:
+            if not self._server_down:
                 say("MLflow does not answer. Training goes on, and its curves wait.", "yellow")
-            self._flushed, self._down = time.monotonic(), True
+            self._last_flush = time.monotonic()
+            self._server_down = True
 
     def complete(self, curve: Mapping[int, Mapping[str, float]]) -> None:
-        """Log those points that a driver which died had not sent."""
+        """Log the points of a curve that MLflow lacks, as it does if a driver died early."""
         self._call(self._flush)
         key = next(key for point in curve.values() for key in point)
         sent = self._call(lambda client: client.get_metric_history(self.id, key))
@@ -67,72 +80,84 @@ class Run:
             self.log(curve[step], step)
 
     def attach(self, name: str, content: dict[str, Any]) -> None:
+        """Store a mapping with the run, as a file of this name."""
         self._call(lambda client: client.log_dict(self.id, content, name))
 
     def attach_text(self, name: str, text: str) -> None:
+        """Store a text with the run, as a file of this name."""
         self._call(lambda client: client.log_text(self.id, text, name))
 
     def attach_file(self, path: AnyPath) -> None:
         """Store a file with the run, under its own name."""
         with tempfile.TemporaryDirectory() as scratch:
-            (copy := Path(scratch, path.name)).write_bytes(path.read_bytes())
+            copy = Path(scratch, path.name)
+            copy.write_bytes(path.read_bytes())
             self._call(lambda client: client.log_artifact(self.id, str(copy)))
 
     def log_model(self, model: StoredModel) -> str:
-        """Store a model as a pyfunc, and return where it lies."""
+        """Store a model as a pyfunc, and return its artifact URI."""
         with tempfile.TemporaryDirectory() as scratch:
-            pyfunc.save(model, folder := Path(scratch, MODEL_PATH))
+            folder = Path(scratch, MODEL_PATH)
+            pyfunc.save(model, folder)
             self._call(lambda client: client.log_artifacts(self.id, str(folder), MODEL_PATH))
         root = self._call(lambda client: client.get_run(self.id).info.artifact_uri)
         return f"{root}/{MODEL_PATH}"
 
     def end(self, status: str) -> None:
+        """Send what is still waiting, and end the run as FINISHED, FAILED or KILLED."""
         self._call(self._flush)
         self._call(lambda client: client.set_terminated(self.id, status))
 
     def _flush(self, client: MlflowClient) -> None:
         tags = [RunTag(key, str(value)) for key, value in self._tags.items()]
         client.log_batch(self.id, metrics=self._metrics, tags=tags)
-        self._metrics, self._tags = [], {}
-        self._flushed, self._down = time.monotonic(), False
+        self._metrics = []
+        self._tags = {}
+        self._last_flush = time.monotonic()
+        self._server_down = False
 
     def _call(self, call: Callable[[MlflowClient], R]) -> R:
-        return _patiently(call, self.wait_minutes)
+        return _call_with_retries(call, self.wait_minutes)
 
 
 def local_folders() -> list[Path]:
-    """Where the store keeps runs or models on this machine's disk. It must answer at once."""
+    """List the folders on this machine's disk where the store keeps runs or models.
+
+    It does not wait for a server that is down.
+    """
     with store.client() as client:
-        artifacts = client.get_experiment(_experiment(client)).artifact_location
-    folders = [database.parent] if (database := store.database()) else []
+        artifacts = client.get_experiment(_experiment_id(client)).artifact_location
+    database = store.database()
+    folders = [database.parent] if database else []
     if is_local_uri(artifacts, is_tracking_or_registry_uri=False):
         folder = Path(local_file_uri_to_path(artifacts)).absolute()
-        folders += [folder] * (not any(map(folder.is_relative_to, folders)))
+        if not (database and folder.is_relative_to(database.parent)):
+            folders.append(folder)
     return folders
 
 
 def start(
     name: str, earlier: str | None = None, wait_minutes: float = 0, parent: str | None = None
 ) -> Run:
-    """The `earlier` run goes on, if the store still has it."""
+    """Start a run, or continue the `earlier` one if the store still has it."""
 
     def attempt(client: MlflowClient) -> str:
         if earlier and _exists(client, earlier):
             client.update_run(earlier, "RUNNING")
             return earlier
         tags = {MLFLOW_PARENT_RUN_ID: parent} if parent else {}
-        return client.create_run(
-            _experiment(client), tags=tags, run_name=name[:NAME_LIMIT]
-        ).info.run_id
+        created = client.create_run(_experiment_id(client), tags=tags, run_name=name[:NAME_LIMIT])
+        return created.info.run_id
 
-    return Run(_patiently(attempt, wait_minutes), wait_minutes)
+    return Run(_call_with_retries(attempt, wait_minutes), wait_minutes)
 
 
 @contextmanager
 def started(
     name: str, earlier: str | None = None, wait_minutes: float = 0, parent: str | None = None
 ) -> Iterator[Run]:
-    run = start(name, earlier, wait_minutes, parent)
+    """Start a run as `start` does, and end it with a status that says how the block ended."""
+    run = start(name, earlier=earlier, wait_minutes=wait_minutes, parent=parent)
     try:
         yield run
     except BaseException as error:
@@ -145,7 +170,10 @@ def started(
 
 
 def abandon(run_id: str) -> None:
-    """A run whose driver was killed still counts as running, and so do its children."""
+    """Mark a run and its children as killed, if they still count as running.
+
+    They do when their driver was killed.
+    """
     with store.client() as client:
         if _exists(client, run_id):
             run = client.get_run(run_id)
@@ -155,7 +183,7 @@ def abandon(run_id: str) -> None:
                     client.set_terminated(each.info.run_id, "KILLED")
 
 
-def _patiently(call: Callable[[MlflowClient], R], minutes: float) -> R:
+def _call_with_retries(call: Callable[[MlflowClient], R], minutes: float) -> R:
     def once() -> R:
         with store.client() as client:
             return call(client)
@@ -172,7 +200,8 @@ def _exists(client: MlflowClient, run_id: str) -> bool:
         return False
 
 
-def _experiment(client: MlflowClient) -> str:
+def _experiment_id(client: MlflowClient) -> str:
+    """Return the id of textray's experiment, which is created on first use."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "textray"
     if client.get_experiment_by_name(name) is None:
         root = store.artifact_root()

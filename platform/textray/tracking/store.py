@@ -20,7 +20,7 @@ from textray.jobs import home
 
 R = TypeVar("R")
 
-PASSING = (429, 500, 502, 503, 504)  # MLflow gives a failed connection 500 too
+TRANSIENT_STATUSES = (429, 500, 502, 503, 504)  # MLflow gives a failed connection 500 too
 RETRY_SECONDS = 5
 
 
@@ -29,6 +29,7 @@ class Outage(TextrayError):
 
 
 def uri() -> str:
+    """Return the store's URI: MLFLOW_TRACKING_URI, or else a SQLite file in textray's home."""
     if chosen := os.environ.get("MLFLOW_TRACKING_URI"):
         return chosen
     home().mkdir(parents=True, exist_ok=True)
@@ -36,28 +37,35 @@ def uri() -> str:
 
 
 def database() -> Path | None:
-    """The store's file, if it is no server."""
+    """Return the store's SQLite file, or None if it is a server."""
+    if not uri().startswith("sqlite:"):
+        return None
     path = uri().removeprefix("sqlite:///").partition("?")[0]
-    return Path(unquote(path)).absolute() if uri().startswith("sqlite:") else None
+    return Path(unquote(path)).absolute()
 
 
 def artifact_root() -> Path | None:
-    """A server has its own. With a bare database, MLflow would use the working directory."""
+    """Return the folder for a SQLite store's artifacts, or None for a server, which has its own.
+
+    With a bare database, MLflow would use the working directory.
+    """
     return home() / "artifacts" if database() else None
 
 
 def without_credentials(text: str) -> str:
+    """Remove the user name and password from every URI in a text."""
     return re.sub(r"://[^/\s]*@", "://", text)
 
 
 @contextmanager
 def client() -> Iterator[MlflowClient]:
+    """Yield an MLflow client, and turn its failures into messages that hold no password."""
     try:
         yield MlflowClient(uri(), os.environ.get("MLFLOW_REGISTRY_URI") or uri())
     except (MlflowException, RequestException) as error:
-        passing = not isinstance(error, MlflowException) or error.get_http_status_code() in PASSING
+        kind = Outage if _is_transient(error) and not database() else TextrayError
         message = f"MLflow at {uri()} failed: {str(error).splitlines()[0][:300]}"
-        raise (Outage if passing and not database() else TextrayError)(
+        raise kind(
             f"{without_credentials(message)}\nCheck MLFLOW_TRACKING_URI and the server."
         ) from None  # the cause may quote the URI whole
 
@@ -77,7 +85,7 @@ def patiently(call: Callable[[], R], minutes: float) -> R:
 
 
 def serve_ui(port: int) -> NoReturn:
-    """Become MLflow's server, so that no process is left when it is stopped."""
+    """Replace this process with MLflow's server, so that none is left when it is stopped."""
     require(
         not uri().startswith("http"),
         f"Your MLflow server has its own UI. Open {without_credentials(uri())}",
@@ -92,3 +100,9 @@ def serve_ui(port: int) -> NoReturn:
     }
     command = [sys.executable, "-m", "mlflow", "server", *options]
     os.execve(sys.executable, command, {**os.environ, **environment})
+
+
+def _is_transient(error: MlflowException | RequestException) -> bool:
+    if isinstance(error, MlflowException):
+        return error.get_http_status_code() in TRANSIENT_STATUSES
+    return True

@@ -22,6 +22,7 @@ from textray.text.vocabulary import FIRST_TERM, Vocabulary
 BINARY = ".bin"
 MAX_DIMENSIONS = 4096
 LONGEST_WORD = 1024  # bytes
+WORDS_PER_WRITE = 10_000
 MORE_OF_THE_WORD = re.compile(r" *(?!nan |inf )[^-+\d. ]|\. ")  # a few of GloVe's have spaces
 
 # A word, and its numbers as they are written
@@ -30,33 +31,40 @@ Entries = Generator[tuple[str, str | bytes], None, None]
 
 @dataclass(frozen=True)
 class Vectors:
+    """Words, the commonest first, and a vector for each."""
+
     words: list[str]
     matrix: np.ndarray  # [words, dimensions]
 
     def by_id(self, vocabulary: Vocabulary) -> np.ndarray:
-        """A row for each id, of zeros where there is no vector."""
+        """Return a row for each of a vocabulary's ids, of zeros where there is no vector."""
         ids = pc.index_in(pa.array(self.words, pa.large_string()), vocabulary.known)
         rows = np.zeros((vocabulary.size, self.matrix.shape[1]), np.float32)
         rows[ids.drop_null().to_numpy() + FIRST_TERM] = self.matrix[np.asarray(ids.is_valid())]
         return rows
 
 
-def fold(word: str) -> str:
-    """As the tokenizer would give it."""
+def normalise_word(word: str) -> str:
+    """Return a word as the tokenizer would give it: in NFKC and lower case."""
     return unicodedata.normalize("NFKC", word).lower()
 
 
 def read(path: AnyPath, first: int = 0, among: Set[str] = frozenset()) -> Vectors:
-    """The first words, and the wanted ones. Of `Apple` and `apple`, the earlier is the commoner."""
+    """Read the vectors of a file's `first` words, and of any that are `among` the wanted ones.
+
+    Of `Apple` and `apple` the earlier is kept, as it is the commoner.
+    """
     require(path.is_file(), f"No such file of vectors: {path}")
-    file, missing = File(str(path), path), set(among)
+    file = File(str(path), path)
+    read_entries = _binary_entries if file.suffix == BINARY else _text_entries
+    missing = set(among)
     found: dict[str, np.ndarray] = {}
     try:
-        with closing(_binary(file) if file.suffix == BINARY else _text(file)) as entries:
+        with closing(read_entries(file)) as entries:
             for written, numbers in entries:
-                word = fold(written)
+                word = normalise_word(written)
                 if word in missing or (len(found) < first and word not in found):
-                    found[word] = _parse(numbers)
+                    found[word] = _parse_vector(numbers)
                     missing.discard(word)
                 if len(found) >= first and not missing:
                     break
@@ -72,38 +80,38 @@ def read(path: AnyPath, first: int = 0, among: Set[str] = frozenset()) -> Vector
 
 
 def write(path: AnyPath, vectors: Vectors) -> None:
-    """The name says whether it is binary, and how it is compressed."""
+    """Write word2vec's format. The name says whether it is binary, and how it is compressed."""
     file = File(str(path), path)
+    binary = file.suffix == BINARY
     with atomically(path) as stream:
-        for start in range(0, len(vectors.words), 10_000):
-            rows = slice(start, start + 10_000)
-            block = b"%d %d\n" % vectors.matrix.shape * (not start) + b"".join(
-                b"%s %s\n" % (word.encode(), _spell(vector, file.suffix == BINARY))
+        for start in range(0, len(vectors.words), WORDS_PER_WRITE):
+            rows = slice(start, start + WORDS_PER_WRITE)
+            header = b"%d %d\n" % vectors.matrix.shape if start == 0 else b""
+            block = header + b"".join(
+                b"%s %s\n" % (word.encode(), _format_vector(vector, binary))
                 for word, vector in zip(vectors.words[rows], vectors.matrix[rows], strict=True)
             )
             stream.write(pa.compress(block, file.compression) if file.compression else block)
 
 
-def _spell(vector: np.ndarray, binary: bool) -> bytes:
-    return (
-        vector.astype("<f4").tobytes()
-        if binary
-        else b" ".join(b"%.6g" % x for x in vector.tolist())
-    )
+def _format_vector(vector: np.ndarray, binary: bool) -> bytes:
+    if binary:
+        return vector.astype("<f4").tobytes()
+    return b" ".join(b"%.6g" % x for x in vector.tolist())
 
 
-def _parse(numbers: str | bytes) -> np.ndarray:
-    return (
-        np.array(numbers.split(), "f4")
-        if isinstance(numbers, str)
-        else np.frombuffer(numbers, "<f4")
-    )
+def _parse_vector(numbers: str | bytes) -> np.ndarray:
+    if isinstance(numbers, str):
+        return np.array(numbers.split(), "f4")
+    return np.frombuffer(numbers, "<f4")
 
 
-def _text(file: File) -> Entries:
+def _text_entries(file: File) -> Entries:
+    """Yield each line's word and numbers. Raise ValueError if the header promised more."""
     with file.text(errors="replace") as text:  # word2vec cuts long words within a character
         lines = filter(str.strip, iter(lambda: text.readline(MAX_RECORD), ""))
-        promised = count = 0
+        promised = 0  # the number of words, by the header
+        count = 0
         for line in lines:
             word, _, numbers = line.strip(" \t\n").replace("\t", " ").partition(" ")
             if not (count or promised) and word.isdigit() and numbers.strip().isdigit():
@@ -116,18 +124,21 @@ def _text(file: File) -> Entries:
         raise ValueError
 
 
-def _binary(file: File) -> Entries:
+def _binary_entries(file: File) -> Entries:
+    """Yield each word and its vector's bytes. Raise ValueError if the file is cut short."""
     with file.open() as packed:
         stream = io.BufferedReader(packed, 2**20)
         words, dimensions = map(int, stream.readline(64).split())
-        size, block, at = 4 * min(dimensions, MAX_DIMENSIONS + 1), b"", 0
+        size = 4 * min(dimensions, MAX_DIMENSIONS + 1)  # of a vector, in bytes
+        block = b""
+        position = 0
         for _ in range(words):
-            if len(block) - at < LONGEST_WORD + size:
-                block, at = block[at:] + stream.read(2**20), 0
-            space = block.index(b" ", at)
+            if len(block) - position < LONGEST_WORD + size:
+                block = block[position:] + stream.read(2**20)
+                position = 0
+            space = block.index(b" ", position)
             if space + size >= len(block):
                 raise ValueError
-            yield (
-                block[at:space].lstrip(b"\n").decode(errors="replace"),
-                block[space + 1 : (at := space + 1 + size)],
-            )
+            word = block[position:space].lstrip(b"\n").decode(errors="replace")
+            position = space + 1 + size
+            yield word, block[space + 1 : position]

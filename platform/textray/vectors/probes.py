@@ -1,4 +1,4 @@
-"""How good some word vectors are: nearest neighbours, analogies, and judged similarities."""
+"""Tests of how good word vectors are: nearest neighbours, analogies, and judged similarities."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,10 +13,11 @@ from textray.errors import require
 from textray.jobs import Probing
 from textray.storage import paths
 from textray.text.words import GLUE
-from textray.vectors.files import Vectors, fold
+from textray.vectors.files import Vectors, normalise_word
 
 CANDIDATES = 300_000  # the commonest words, among which answers are sought
 NEIGHBOURS = 8
+ANALOGIES_PER_BATCH = 128
 LONGEST_LINE = 300
 SAMPLE_RANKS = (50, 100, 200, 400, 800)  # the words whose neighbours are shown unasked
 
@@ -27,6 +28,8 @@ HEADER = r'"?word ?1\b'
 
 @dataclass(frozen=True)
 class Score:
+    """The result of one test, and how many of its questions the vectors could answer."""
+
     value: float | None  # accuracy, or Spearman's correlation
     answered: int  # the others have a word with no vector
     asked: int
@@ -34,6 +37,8 @@ class Score:
 
 @dataclass(frozen=True)
 class Findings:
+    """What the tests found. A test that was not asked for is None."""
+
     neighbours: dict[str, dict[str, float] | None]  # cosines; None if the word has no vector
     analogies: Score | None
     wordsim: Score | None
@@ -41,23 +46,31 @@ class Findings:
 
 @dataclass(frozen=True)
 class Questions:
-    """Read first, so that a mistake in them costs no training."""
+    """The questions to ask of some vectors.
+
+    They are read before any training, so that a mistake in them costs none.
+    """
 
     near: list[str]
     analogies: list[list[str]]
     wordsim: list[list[str]]
 
     @classmethod
-    def read(cls, asked: Probing) -> Self:
-        near = [GLUE.join(fold(word).split()) for word in asked.near]
-        analogies = _rows(asked.analogies, FOUR_WORDS, "four words")
-        return cls(near, analogies, _rows(asked.wordsim, JUDGED_PAIR, "two words and a number"))
+    def read(cls, probing: Probing) -> Self:
+        """Read the files of questions that the settings name."""
+        return cls(
+            near=[GLUE.join(normalise_word(word).split()) for word in probing.near],
+            analogies=_read_rows(probing.analogies, FOUR_WORDS, form="four words"),
+            wordsim=_read_rows(probing.wordsim, JUDGED_PAIR, form="two words and a number"),
+        )
 
     @property
     def words(self) -> set[str]:
+        """The words whose vectors are needed even if they are not among the commonest."""
         return {*self.near, *(word for row in self.wordsim for word in row[:2])}
 
-    def put_to(self, vectors: Vectors) -> Findings:
+    def evaluate(self, vectors: Vectors) -> Findings:
+        """Answer the questions with these vectors, and score the answers."""
         index = {word: i for i, word in enumerate(vectors.words)}
         unit = vectors.matrix / np.linalg.norm(vectors.matrix, axis=1, keepdims=True).clip(1e-12)
 
@@ -68,44 +81,48 @@ class Questions:
 
         near = self.near or [vectors.words[rank] for rank in SAMPLE_RANKS if rank < len(index)]
         return Findings(
-            {word: neighbours(index[word]) if word in index else None for word in near},
-            _analogies(self.analogies, index, unit) if self.analogies else None,
-            _wordsim(self.wordsim, index, unit) if self.wordsim else None,
+            neighbours={word: neighbours(index[word]) if word in index else None for word in near},
+            analogies=_score_analogies(self.analogies, index, unit) if self.analogies else None,
+            wordsim=_score_wordsim(self.wordsim, index, unit) if self.wordsim else None,
         )
 
 
-def _analogies(rows: Sequence[list[str]], index: dict[str, int], unit: np.ndarray) -> Score:
-    """a is to b as c is to the word nearest b - a + c, other than those three."""
+def _score_analogies(rows: Sequence[list[str]], index: dict[str, int], unit: np.ndarray) -> Score:
+    """Score analogies: a is to b as c is to the word nearest b - a + c, other than those three."""
     known = np.array([[index[w] for w in row] for row in rows if index.keys() >= set(row)], int)
     right = 0
-    for start in range(0, len(known), 128):
-        a, b, c, d = known[start : start + 128].T
+    for start in range(0, len(known), ANALOGIES_PER_BATCH):
+        a, b, c, d = known[start : start + ANALOGIES_PER_BATCH].T
         cosines = (unit[b] - unit[a] + unit[c]) @ unit[:CANDIDATES].T
         for given in a, b, c:
             cosines[np.flatnonzero(given < CANDIDATES), given[given < CANDIDATES]] = -np.inf
         right += int((cosines.argmax(axis=1) == d).sum())
-    return Score(right / len(known) if len(known) else None, len(known), len(rows))
+    accuracy = right / len(known) if len(known) else None
+    return Score(accuracy, answered=len(known), asked=len(rows))
 
 
-def _wordsim(rows: Sequence[list[str]], index: dict[str, int], unit: np.ndarray) -> Score:
+def _score_wordsim(rows: Sequence[list[str]], index: dict[str, int], unit: np.ndarray) -> Score:
+    """Score how well the pairs' cosines rank them as people did."""
     pairs = [
         (unit[index[a]] @ unit[index[b]], float(judged.replace(",", ".")))
         for a, b, judged in rows
         if a in index and b in index
     ]
     rho = pd.DataFrame(pairs, columns=[0, 1], dtype=float).corr("spearman").to_numpy()[0, 1]
-    return Score(float(rho) if np.isfinite(rho) else None, len(pairs), len(rows))
+    return Score(float(rho) if np.isfinite(rho) else None, answered=len(pairs), asked=len(rows))
 
 
-def _rows(name: str | None, pattern: str, form: str) -> list[list[str]]:
-    """`#` starts a comment and `:` a section. A header starts with `Word 1`."""
+def _read_rows(name: str | None, pattern: str, form: str) -> list[list[str]]:
+    """Return the pattern's groups in each line of a file. A header starts with `Word 1`."""
     if name is None:
         return []
-    require((path := paths.locate(name)).is_file(), f"No such file: {name}")
+    path = paths.locate(name)
+    require(path.is_file(), f"No such file: {name}")
     rows = []
     for number, line in _lines(File(name, path)):
-        if found := len(line) <= LONGEST_LINE and re.fullmatch(pattern, line):
-            rows.append([GLUE.join(part.split()) for part in found.groups()])
+        match = re.fullmatch(pattern, line) if len(line) <= LONGEST_LINE else None
+        if match:
+            rows.append([GLUE.join(part.split()) for part in match.groups()])
         else:
             require(re.match(HEADER, line), f"{name}, line {number}: it should have {form}.")
     require(rows, f"{name} has no line with {form}.")
@@ -113,5 +130,8 @@ def _rows(name: str | None, pattern: str, form: str) -> list[list[str]]:
 
 
 def _lines(file: File) -> Iterator[tuple[int, str]]:
-    numbered = enumerate((fold(line).strip() for line in file.lines()), 1)
-    return ((number, line) for number, line in numbered if line[:1] not in ("", "#", ":"))
+    """Yield the lines with their numbers, but for blanks, `#` comments and `:` section titles."""
+    for number, written in enumerate(file.lines(), start=1):
+        line = normalise_word(written).strip()
+        if line and not line.startswith(("#", ":")):
+            yield number, line

@@ -15,34 +15,44 @@ from textray.storage.paths import atomically
 from textray.text import vocabulary, words
 from textray.vectors.files import Vectors
 
-LEAST_EPOCHS, MOST_EPOCHS, EFFORT = 5, 20, 10**7  # unasked, the epochs come to so many words
-PHRASE_COUNT, PHRASE_NPMI = 5, 0.5
+# By default there are as many epochs as it takes to see so many words, within these limits.
+TARGET_WORDS = 10**7
+LEAST_EPOCHS = 5
+MOST_EPOCHS = 20
+
+MIN_PHRASE_COUNT = 5
+MIN_PHRASE_NPMI = 0.5
 
 
 def train(
-    texts: Iterable[pa.LargeListArray], how: Embedding, threads: int, folder: Path
+    texts: Iterable[pa.LargeListArray], settings: Embedding, threads: int, folder: Path
 ) -> Vectors:
-    """From batches of tokens. Only on one thread does a seed always give the same vectors."""
+    """Train word vectors on batches of tokens, which are first written to a file in `folder`.
+
+    Only on one thread does a seed always give the same vectors.
+    """
     from gensim.models import Word2Vec
     from gensim.models.callbacks import CallbackAny2Vec
 
-    sizes: list[int] = []
-    with atomically(corpus := folder / "tokens.txt", durable=False) as stream:
-        counted = vocabulary.total_counts(_written(texts, stream, sizes.append))
-    known = vocabulary.commonest_terms(counted, how.most_words, how.min_count).to_pydict()
+    corpus = folder / "tokens.txt"
+    sizes: list[int] = []  # of the batches, in tokens
+    with atomically(corpus, durable=False) as stream:
+        counted = vocabulary.total_counts(_write_and_count(texts, stream, on_batch=sizes.append))
+    known = vocabulary.commonest_terms(counted, settings.most_words, settings.min_count).to_pydict()
     require(
         len(known["term"]) > 1,
-        f"Too few words occur {how.min_count} times for vectors. Add text, or lower min_count.",
+        f"Too few words occur {settings.min_count} times for vectors. "
+        "Add text, or lower min_count.",
     )
     total = sum(known["count"])
-    epochs = how.epochs or min(max(round(EFFORT / total), LEAST_EPOCHS), MOST_EPOCHS)
+    epochs = settings.epochs or min(max(round(TARGET_WORDS / total), LEAST_EPOCHS), MOST_EPOCHS)
     model = Word2Vec(
-        vector_size=how.dimensions,
-        window=how.window,
+        vector_size=settings.dimensions,
+        window=settings.window,
         min_count=1,
-        sg=how.method != "cbow",
-        alpha=0.05 if how.method == "cbow" else 0.025,  # the original's
-        seed=how.seed,
+        sg=settings.method != "cbow",
+        alpha=0.05 if settings.method == "cbow" else 0.025,  # the original's
+        seed=settings.seed,
         workers=threads,
     )
     model.build_vocab_from_freq(dict(zip(known["term"], known["count"], strict=True)))
@@ -62,8 +72,8 @@ def train(
     return Vectors(model.wv.index_to_key, model.wv.vectors)
 
 
-def phrases(texts: Iterable[pa.LargeListArray]) -> list[str]:
-    """The pairs of words that stand together far more often than chance would put them.
+def find_phrases(texts: Iterable[pa.LargeListArray]) -> list[str]:
+    """Return the pairs of words that stand together far more often than chance would put them.
 
     The measure is normalised pointwise mutual information: 0 for chance, and 1 for always.
     """
@@ -72,22 +82,23 @@ def phrases(texts: Iterable[pa.LargeListArray]) -> list[str]:
     )
     single = counted.filter(~pc.match_substring(pc.field("term"), " "))
     is_pair = pc.match_substring_regex(pc.field("term"), f"^{words.WORD} {words.WORD}$")
-    pairs = counted.filter(is_pair & (pc.field("count") >= PHRASE_COUNT))
+    pairs = counted.filter(is_pair & (pc.field("count") >= MIN_PHRASE_COUNT))
 
-    total, together = single["count"].to_numpy().sum(), pairs["count"].to_numpy()
+    total = single["count"].to_numpy().sum()
+    together = pairs["count"].to_numpy()
     parts = pc.list_flatten(pc.split_pattern(pairs["term"], " "))
     apart = single["count"].take(pc.index_in(parts, single["term"])).to_numpy().reshape(-1, 2)
     npmi = np.log(together / total / (apart / total).prod(axis=1)) / np.log(total / together)
-    return pc.replace_substring(
-        pairs["term"].filter(npmi >= PHRASE_NPMI), " ", words.GLUE
-    ).to_pylist()
+    found = pairs["term"].filter(npmi >= MIN_PHRASE_NPMI)
+    return pc.replace_substring(found, " ", words.GLUE).to_pylist()
 
 
-def _written(
-    texts: Iterable[pa.LargeListArray], stream: BinaryIO, tally: Callable[[int], None]
+def _write_and_count(
+    texts: Iterable[pa.LargeListArray], stream: BinaryIO, on_batch: Callable[[int], None]
 ) -> Iterator[pa.Table]:
+    """Write each text as a line, and yield each batch's word counts. `on_batch` gets its size."""
     for batch in texts:
         lines = pc.binary_join(batch, pa.scalar(" ", pa.large_string())).to_pylist()
         stream.write("".join(f"{line}\n" for line in lines).encode())
-        tally(len(batch.values))
+        on_batch(len(batch.values))
         yield vocabulary.count_terms(batch.values)

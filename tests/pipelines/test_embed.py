@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import textray
-from samples import cli, fields, write_csv
+from samples import fields, write_csv
+from terminal import run_cli
 from textray import TextrayError
 from textray.text.vocabulary import Vocabulary
 from textray.vectors import files, sentences
@@ -19,7 +20,7 @@ TOPICS = [
 
 
 def documents(count):
-    """Each keeps to one topic, for three sentences."""
+    """Return texts of three sentences, each of which keeps to one topic."""
     rng = random.Random(0)
     topics = rng.choices(TOPICS, k=count)
     return [" ".join(" ".join(rng.sample(topic, 4)) + "." for _ in range(3)) for topic in topics]
@@ -43,13 +44,14 @@ def test_words_of_a_topic_become_neighbours(method, lines, tmp_path):
 
 
 def test_the_command_reads_labelled_files_and_leaves_the_test_set_out(tmp_path):
-    (data := tmp_path / "data").mkdir()
+    data = tmp_path / "data"
+    data.mkdir()
     write_csv(data / "train.csv", [(text, "label") for text in documents(100)])
     write_csv(data / "test.csv", [("secret " * 50, "label")])
-    done = cli("embed", data, "--out", tmp_path / "v.txt", "--near", "tea", "--json")
+    done = run_cli("embed", data, "--out", tmp_path / "v.txt", "--near", "tea", "--json")
     assert list(json.loads(done.stdout)["neighbours"]) == ["tea"]
     assert not {"secret", "label"} & set(files.read(tmp_path / "v.txt", first=99).words)
-    assert "milk" in cli("probe", tmp_path / "v.txt", "--near", "tea").stdout
+    assert "milk" in run_cli("probe", tmp_path / "v.txt", "--near", "tea").stdout
 
 
 def test_nothing_is_overwritten_unasked_and_the_input_never(lines, file):
@@ -69,6 +71,15 @@ def test_too_little_text_is_refused(text, method, message, file, tmp_path):
     assert not (tmp_path / "v").exists()
 
 
+def test_a_skip_thought_encoder_is_written_with_its_vocabulary(file, tmp_path):
+    data = file("\n".join(documents(100)), "plain.txt")
+    made = textray.embed(data, tmp_path / "encoder", method="skipthought", dimensions=8, threads=1)
+    vocabulary = sentences.read_skipthought_vocabulary(tmp_path / "encoder")
+    assert (len(vocabulary.known), vocabulary.dimensions) == (made.words, 8)
+    assert "kettle" in vocabulary.known.to_pylist()
+
+
+@pytest.mark.slow
 def test_a_skip_thought_vector_tells_its_neighbours_topic():
     """A decoder that ignored it would pay log 18 for a sentence's first word, and not log 6."""
     texts = fields([text.replace("New York", "tram") for text in documents(2000)])

@@ -3,7 +3,8 @@ import json
 import pytest
 
 import textray
-from samples import cli, reviews, write_csv
+from samples import reviews, write_csv
+from terminal import run_cli
 from textray.pipelines.inspect import Reject, SurveyedFile
 
 ROWS = [
@@ -30,7 +31,7 @@ def test_it_counts_what_prepare_would(tmp_path):
 
 
 def test_it_prints_a_users_text_as_text(tmp_path):
-    shown = cli("inspect", write_csv(tmp_path / "a.csv", ROWS)).stdout
+    shown = run_cli("inspect", write_csv(tmp_path / "a.csv", ROWS)).stdout
     assert "6 records: 4 distinct, 1 duplicates, 1 rejected." in shown
     assert "row 5, no label: '[red]no label\\x1b[2J'" in shown
 
@@ -43,7 +44,7 @@ def test_a_large_corpus_is_sampled_and_says_so(tmp_path):
 
 
 def test_a_file_to_score_has_no_labels(file):
-    found = json.loads(cli("inspect", file("one\ntwo\none\n", "a.txt"), "--json").stdout)
+    found = json.loads(run_cli("inspect", file("one\ntwo\none\n", "a.txt"), "--json").stdout)
     assert {"rows": 3, "labels": {}, "rejected": {}, "duplicates": 1}.items() <= found.items()
 
 

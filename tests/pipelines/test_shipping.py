@@ -17,7 +17,6 @@ import pytest
 
 import textray
 from samples import (
-    cli,
     register_folder,
     reviews,
     saved_model,
@@ -27,6 +26,7 @@ from samples import (
     write_csv,
 )
 from servers import Server
+from terminal import run_cli
 from textray import TextrayError
 from textray.corpus.columns import SourceColumns
 from textray.inference import network
@@ -41,10 +41,25 @@ BLEND = Path(__file__).parents[1] / "stored/v5/blend"
 PYFUNC = """
 import json, sys, mlflow.pyfunc, pandas
 frame = pandas.DataFrame({"text": json.load(sys.stdin)})
-answers = mlflow.pyfunc.load_model(sys.argv[1]).predict(frame)
+for uri in sys.argv[1:]:
+    answers = mlflow.pyfunc.load_model(uri).predict(frame)
+    print(json.dumps(answers["probabilities"].tolist()))
 assert "/code/" in sys.modules["textray"].__file__
-print(json.dumps(answers["probabilities"].tolist()))
 """
+
+
+@pytest.fixture(scope="module")
+def uris(trained):
+    return {"vdcnn": trained.model, "blend": register_folder(BLEND, "shipped").uri}
+
+
+@pytest.fixture
+def environment():
+    """What another process needs to find the tests' store, and this Python."""
+    return {
+        "MLFLOW_TRACKING_URI": store.uri(),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    }
 
 
 def matrix(rows, labels):
@@ -52,9 +67,16 @@ def matrix(rows, labels):
 
 
 def assert_agree(found, expected):
-    """For a network with k-max, 99% of the rows must."""
+    """Assert that 99% of the rows agree closely. With k-max, rounding can swap two values."""
     assert np.mean(np.abs(found - expected).max(axis=1) < 1e-4) >= 0.99
     np.testing.assert_allclose(found[-len(ODD) :], expected[-len(ODD) :], atol=1e-2)
+
+
+def assert_agree_with_predict(rows, uri):
+    """Compare mappings from label to probability with what `predict` gives for TEXTS."""
+    expected = [answer.probabilities for answer in textray.predict(uri, TEXTS)]
+    labels = list(expected[0])
+    assert_agree(matrix(rows, labels), matrix(expected, labels))
 
 
 def in_onnx_runtime(folder, texts):
@@ -75,41 +97,59 @@ def served(uri, texts, environment):
 
 
 @pytest.mark.parametrize("kind", ["vdcnn", "blend"])
-def test_pyfunc_the_endpoint_onnx_an_export_predict_and_score_agree(kind, trained, tmp_path):
-    uri = trained.model if kind == "vdcnn" else register_folder(BLEND, "shipped").uri
-    labels = textray.load(uri).labels
-    answers = json.loads(cli("predict", uri, *TEXTS, "--json").stdout)["predictions"]
-    expected = matrix((each["probabilities"] for each in answers), labels)
-    environment = {
-        "MLFLOW_TRACKING_URI": store.uri(),
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-    }
+def test_the_command_score_and_an_export_agree_with_predict(kind, uris, tmp_path):
+    uri = uris[kind]
+    printed = json.loads(run_cli("predict", uri, *TEXTS, "--json").stdout)["predictions"]
+    assert_agree_with_predict([answer["probabilities"] for answer in printed], uri)
 
-    textray.score(
-        uri, write_csv(tmp_path / "a.csv", [[t] for t in TEXTS], ["text"]), tmp_path / "s"
-    )
+    data = write_csv(tmp_path / "a.csv", [[text] for text in TEXTS], ["text"])
+    textray.score(uri, data, tmp_path / "scores")
+    assert_agree_with_predict(pq.read_table(tmp_path / "scores")["probabilities"].to_pylist(), uri)
+
     textray.export(uri, tmp_path / "folder")
-    fresh = subprocess.check_output(
-        [sys.executable, "-c", PYFUNC, uri],
+    exported = textray.predict(tmp_path / "folder", TEXTS)
+    assert_agree_with_predict([answer.probabilities for answer in exported], uri)
+
+
+@pytest.mark.slow
+def test_a_pyfunc_runs_from_its_own_copy_of_textray_and_agrees_with_predict(uris, environment):
+    printed = subprocess.check_output(
+        [sys.executable, "-c", PYFUNC, *uris.values()],
         input=json.dumps(TEXTS).encode(),
         env=os.environ | environment,
     )
-    *endpoint, blank = served(uri, [*TEXTS, " "], environment)
+    for uri, line in zip(uris.values(), printed.splitlines(), strict=True):
+        assert_agree_with_predict(json.loads(line), uri)
+
+
+@pytest.mark.slow
+def test_mlflows_endpoint_agrees_with_predict(trained, environment):
+    *answers, blank = served(trained.model, [*TEXTS, " "], environment)
+    assert_agree_with_predict([answer["probabilities"] for answer in answers], trained.model)
     assert (blank["prediction"], blank["confidence"], blank["error"]) == (None, None, "no text")
-    for rows in (
-        pq.read_table(tmp_path / "s")["probabilities"].to_pylist(),
-        [each.probabilities for each in textray.predict(tmp_path / "folder", TEXTS)],
-        json.loads(fresh),
-        [each["probabilities"] for each in endpoint],
-    ):
-        assert_agree(matrix(rows, labels), expected)
-    if kind == "vdcnn":
-        textray.export(uri, tmp_path / "onnx", format="onnx")
-        assert_agree(in_onnx_runtime(tmp_path / "onnx", TEXTS), expected)
 
 
+def test_an_onnx_export_agrees_with_predict_and_needs_neither_textray_nor_torch(trained, tmp_path):
+    out = tmp_path / "onnx"
+    textray.export(trained.model, out, format="onnx")
+    labels = textray.load(trained.model).labels
+    rows = [dict(zip(labels, row, strict=True)) for row in in_onnx_runtime(out, TEXTS)]
+    assert_agree_with_predict(rows, trained.model)
+
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys; sys.modules.update(textray=None, torch=None)"
+    )
+    command = [sys.executable, out / "predict.py", " \N{NO-BREAK SPACE}", "it is superb"]
+    printed = subprocess.check_output(
+        command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, text=True
+    )
+    [expected] = textray.predict(trained.model, "it is superb")
+    assert printed == f"(no text)\n{expected.prediction}\t{expected.confidence:.3f}\n"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "shape", "alphabet"),
+    ("family", "settings", "alphabet"),
     [
         ("charcnn", {}, None),
         ("vdcnn", {"pooling": "kmax"}, characters.BYTES),
@@ -121,15 +161,16 @@ def test_pyfunc_the_endpoint_onnx_an_export_predict_and_score_agree(kind, traine
         ("crnn", {}, None),
     ],
 )
-def test_onnx_reads_columns_as_the_model_does(family, shape, alphabet, tmp_path):
-    model = slim(family, **shape)
+def test_onnx_reads_columns_as_the_model_does(family, settings, alphabet, tmp_path):
+    model = slim(family, **settings)
     encoder = replace(model.encoder, alphabet=alphabet or model.encoder.alphabet)
     model = replace(
         model, encoder=encoder, origin=SourceColumns(("title", "text"), "rating", amazon=True)
     )
-    stored = network.store(model, (scrambled if family == "crnn" else seasoned)(model))
+    stored = network.store(model, scrambled(model) if family == "crnn" else seasoned(model))
     replace(stored, temperature=1.7).write(tmp_path / "model")
-    textray.export(tmp_path / "model", out := tmp_path / "onnx", format="onnx")
+    out = tmp_path / "onnx"
+    textray.export(tmp_path / "model", out, format="onnx")
 
     rows = list(zip(["Five Stars", "", " A Title "] * 68, TEXTS, strict=True))
     frame = pyfunc._load_pyfunc(tmp_path / "model").predict(
@@ -137,19 +178,6 @@ def test_onnx_reads_columns_as_the_model_does(family, shape, alphabet, tmp_path)
     )
     assert_agree(in_onnx_runtime(out, rows), matrix(frame["probabilities"], model.labels))
     assert str(Path(textray.__file__).parent).encode() not in (out / "model.onnx").read_bytes()
-
-
-def test_the_onnx_script_runs_without_textray_or_torch(tmp_path):
-    textray.export(model := saved_model(tmp_path / "model"), tmp_path / "onnx", format="onnx")
-    (tmp_path / "sitecustomize.py").write_text(
-        "import sys; sys.modules.update(textray=None, torch=None)"
-    )
-    command = [sys.executable, tmp_path / "onnx/predict.py", " \N{NO-BREAK SPACE}", "it is superb"]
-    printed = subprocess.check_output(
-        command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, text=True
-    )
-    [expected] = textray.predict(model, "it is superb")
-    assert printed == f"(no text)\n{expected.prediction}\t{expected.confidence:.3f}\n"
 
 
 def test_export_replaces_only_an_earlier_model_and_only_if_asked(root, tmp_path, file):

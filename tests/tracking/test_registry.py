@@ -1,4 +1,3 @@
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +13,8 @@ from textray.tracking import pyfunc, registry, runs, store
 
 
 def test_only_promote_moves_the_champion(tmp_path):
-    first, second = register(tmp_path, "moves"), register(tmp_path, "moves", ("c", "d"))
+    first = register(tmp_path, "moves")
+    second = register(tmp_path, "moves", labels=("c", "d"))
     assert (first.aliases, second.aliases) == (["champion"], [])
     assert textray.load("moves").labels == ["a", "b"]
     for reference in ("moves@2", "moves@latest", second.uri, f"runs:/{second.run_id}/model"):
@@ -27,6 +27,11 @@ def test_only_promote_moves_the_champion(tmp_path):
     assert [v.aliases for v in registry.versions() if v.name == "moves"] == [["old"], ["champion"]]
 
 
+@pytest.fixture(scope="module")
+def exists(tmp_path_factory):
+    return register(tmp_path_factory.mktemp("exists"), "exists")
+
+
 @pytest.mark.parametrize(
     ("reference", "message"),
     [
@@ -37,34 +42,30 @@ def test_only_promote_moves_the_champion(tmp_path):
         ("runs:/abc/model", "no run abc"),
     ],
 )
-def test_a_wrong_reference_gets_a_message(tmp_path, reference, message):
-    register(tmp_path, "exists")
+def test_a_wrong_reference_gets_a_message(exists, reference, message):
     with pytest.raises(TextrayError, match=message):
         textray.load(reference)
 
 
-def test_a_run_that_registers_again_gets_the_version_that_it_has(tmp_path):
-    first = register(tmp_path, "once")
-    assert registry.register("once", "unused", first.run_id, "vdcnn", 0.5) == first
-    assert [v.version for v in registry.versions() if v.name == "once"] == [1]
+def test_a_run_that_registers_again_gets_the_version_that_it_has(exists):
+    assert registry.register("exists", "unused", exists.run_id, "vdcnn", 0.5) == exists
+    assert [v.version for v in registry.versions() if v.name == "exists"] == [1]
 
 
-def test_the_pyfunc_has_no_pickle_and_agrees_with_predict(tmp_path):
+def test_the_pyfunc_has_no_pickle_and_agrees_with_predict(tmp_path, monkeypatch):
+    import mlflow.pyfunc  # only after `textray.tracking`, which turns its telemetry off
+
     version = register(tmp_path, "served", origin=SourceColumns(("title", "body"), "label"))
-    script = f"""
-import mlflow.pyfunc, pandas
-mlflow.set_tracking_uri({store.uri()!r})
-path = mlflow.artifacts.download_artifacts({version.uri!r}, dst_path={str(tmp_path / "copy")!r})
-frame = pandas.DataFrame({{"title": ["A title", ""], "body": ["and more", ""]}})
-result = mlflow.pyfunc.load_model({version.uri!r}).predict(frame)
-print(result["confidence"][0], result["error"][1], sep=",")
-"""
-    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert output.returncode == 0, output.stderr
-    confidence, error = output.stdout.strip().split(",")
-    [expected] = textray.predict(tmp_path / "copy", "A title and more")
-    assert (float(confidence), error) == (pytest.approx(expected.confidence, abs=1e-6), "no text")
-    suffixes = {Path(file).suffix for file in (tmp_path / "copy").rglob("*")}
+    with store.client() as client:
+        copy = client.download_artifacts(version.run_id, runs.MODEL_PATH, str(tmp_path))
+    monkeypatch.setattr(sys, "path", list(sys.path))  # MLflow puts the model's code on it
+    frame = pd.DataFrame({"title": ["A title", ""], "body": ["and more", ""]})
+    answers = mlflow.pyfunc.load_model(copy).predict(frame)
+
+    [expected] = textray.predict(copy, "A title and more")
+    assert answers["confidence"][0] == pytest.approx(expected.confidence, abs=1e-6)
+    assert answers["error"][1] == "no text"
+    suffixes = {file.suffix for file in Path(copy).rglob("*")}
     assert ".safetensors" in suffixes
     assert not suffixes & {".pkl", ".pt", ".pth", ".pyc"}
 
@@ -77,6 +78,7 @@ def test_the_pyfunc_of_an_amazon_model_blanks_automatic_titles(tmp_path):
     assert automatic == pytest.approx(none, abs=1e-6) != written
 
 
+@pytest.mark.slow
 def test_ui_serves_the_store_on_loopback(tmp_path, monkeypatch, home):
     register(tmp_path, "shown")
     with Server("textray", "ui") as ui:
@@ -86,6 +88,7 @@ def test_ui_serves_the_store_on_loopback(tmp_path, monkeypatch, home):
         assert "shown" in [version.name for version in registry.versions()]
 
 
+@pytest.mark.slow
 def test_a_users_server_holds_the_model(tmp_path, monkeypatch):
     with mlflow_server(tmp_path, tmp_path / "artifacts") as server:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)

@@ -20,11 +20,12 @@ def assert_same(found, expected=SAMPLE):
 
 
 @pytest.mark.parametrize("name", ["v.txt", "v.bin", "v.vec.gz", "v.bin.gz"])
-def test_gensim_and_textray_read_each_others_files(name, tmp_path):
-    many = Vectors(
-        [f"wörd{i}" for i in range(25_000)], np.random.default_rng(0).normal(size=(25_000, 12))
-    )
-    files.write(path := tmp_path / name, many)
+def test_gensim_and_textray_read_each_others_files(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "WORDS_PER_WRITE", 1000)
+    matrix = np.random.default_rng(0).normal(size=(2500, 12))
+    many = Vectors([f"wörd{i}" for i in range(len(matrix))], matrix)
+    path = tmp_path / name
+    files.write(path, many)
     assert_same(files.read(path, first=10**6), many)
     theirs = KeyedVectors.load_word2vec_format(path, binary=".bin" in name)
     assert_same(Vectors(theirs.index_to_key, theirs.vectors), many)
@@ -44,7 +45,7 @@ def test_gensim_and_textray_read_each_others_files(name, tmp_path):
         GLOVE.replace("\n", "\n. . . 7 7\n", 1),
     ],
 )
-def test_text_as_people_save_it(content, file):
+def test_a_text_file_is_read_however_it_was_saved(content, file):
     assert_same(files.read(file(content, "v.txt"), first=9))
 
 
@@ -83,17 +84,17 @@ def test_memory_is_for_the_wanted_words_and_not_the_file(name, tmp_path):
 
 
 def test_probes_agree_with_gensims(file):
-    rng, names = np.random.default_rng(0), [f"w{i}" for i in range(12)]
-    files.write(path := file("", "v.txt"), Vectors(names, rng.normal(size=(12, 4))))
+    rng = np.random.default_rng(0)
+    names = [f"w{i}" for i in range(12)]
+    path = file("", "v.txt")
+    files.write(path, Vectors(names, rng.normal(size=(12, 4))))
     fours = [" ".join(rng.choice([*names, "absent"], 4, replace=False)) for _ in range(200)]
     pairs = [
         "\t".join([*rng.choice([*names, "absent"], 2, replace=False), f"{rng.integers(9)}"])
         for _ in range(50)
     ]
-    analogies, wordsim = (
-        file("\n".join([": all", *fours]), "a.txt"),
-        file("\n".join(pairs), "w.tsv"),
-    )
+    analogies = file("\n".join([": all", *fours]), "a.txt")
+    wordsim = file("\n".join(pairs), "w.tsv")
 
     found = textray.probe(path, near=["W3", "absent"], analogies=analogies, wordsim=wordsim)
     theirs = KeyedVectors.load_word2vec_format(path)

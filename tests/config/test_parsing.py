@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 
 from textray import TextrayError
-from textray.config import JOBS, assignments, parse, read_job_file
-from textray.jobs import ScoreJob, TrainJob
+from textray.config import JOBS, parse, parse_assignments, read_job_file
+from textray.jobs import Range, ScoreJob, TrainJob, TuneJob
 from textray.models import vdcnn
 
-JOB_FILES = sorted((Path(__file__).parents[1] / "jobs").glob("*.yaml"))
+JOB_FILES = sorted((Path(__file__).parents[2] / "jobs").glob("*.yaml"))
 
 
 def test_flags_job_files_and_python_make_the_same_job(tmp_path):
@@ -22,7 +22,7 @@ def test_flags_job_files_and_python_make_the_same_job(tmp_path):
     job, *others = (
         parse(TrainJob, options)
         for options in (
-            {"data": ["a.csv"], **common, "set": assignments(flags)},
+            {"data": ["a.csv"], **common, "set": parse_assignments(flags)},
             read_job_file(str(path))[1],
             {"data": Path("a.csv"), **common, **python},
         )
@@ -65,6 +65,13 @@ def test_a_wrong_setting_gets_the_fix(options, message):
 def test_another_commands_setting_is_unknown():
     with pytest.raises(TextrayError, match="no setting 'depth'"):
         parse(ScoreJob, {"model": "m", "data": "a.csv", "out": "o", "depth": 9})
+
+
+def test_a_range_is_refused_only_where_each_value_needs_its_own_vocabulary():
+    search = {"data": "a.csv", "space": ["ngrams=1..3"]}
+    assert parse(TuneJob, {**search, "model": "ngram"}).space == {"ngrams": Range(1, 3)}  # hashed
+    with pytest.raises(TextrayError, match="needs its own vocabulary"):
+        parse(TuneJob, {**search, "model": "tfidf"})
 
 
 @pytest.mark.parametrize("path", JOB_FILES, ids=lambda path: path.name)

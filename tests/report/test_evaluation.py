@@ -13,26 +13,27 @@ LABELS = ["a", "b", "c"]
 
 
 def records(texts, truth):
-    place = {"source": ["f.csv"] * len(texts), "row": range(len(texts))}
-    return pa.record_batch({**place, "fields": fields(texts), "label": truth})
+    positions = {"source": ["f.csv"] * len(texts), "row": range(len(texts))}
+    return pa.record_batch({**positions, "fields": fields(texts), "label": truth})
 
 
 @given(st.integers(1, 90), st.integers(0, 90), st.integers(0, 1000))
-def test_a_review_equals_a_count_by_hand_however_the_rows_are_split(rows, cut, seed):
+def test_an_evaluation_equals_a_direct_count_however_the_rows_are_split(rows, cut, seed):
     rng = np.random.default_rng(seed)
-    probabilities, truth = rng.dirichlet([0.4] * 3, rows), rng.choice([*LABELS, "new"], rows)
+    probabilities = rng.dirichlet([0.4] * 3, rows)
+    truth = rng.choice([*LABELS, "new"], rows)
     texts = [f"{i:x>{length}}" for i, length in enumerate(rng.integers(2, 200, rows))]
-    trained, whole = (
-        TrainingHashes.of(hashes.of(fields(["other", *texts[::3]]))[:, 0]),
-        records(texts, truth),
-    )
+    trained = TrainingHashes.of(hashes.of(fields(["other", *texts[::3]]))[:, 0])
+    whole = records(texts, truth)
     parts = (
         EvaluationSums.of(whole[s], probabilities[s], LABELS, trained)
         for s in (slice(cut, None), slice(cut))
     )
-    review = sum(parts, EvaluationSums())
-    found, confidence = review.evaluation(LABELS), probabilities.max(axis=1)
-    right, lengths = np.array(LABELS)[probabilities.argmax(axis=1)] == truth, np.char.str_len(texts)
+    sums = sum(parts, EvaluationSums())
+    found = sums.evaluation(LABELS)
+    confidence = probabilities.max(axis=1)
+    right = np.array(LABELS)[probabilities.argmax(axis=1)] == truth
+    lengths = np.char.str_len(texts)
 
     for each in found.thresholds:
         kept = confidence >= each.confidence
@@ -45,12 +46,12 @@ def test_a_review_equals_a_count_by_hand_however_the_rows_are_split(rows, cut, s
     gaps = (band.rows * abs(band.accuracy - band.confidence) for band in found.reliability)
     assert sum(gaps) / rows == pytest.approx(found.ece)
     worst = sorted(np.flatnonzero(~right), key=lambda row: -confidence[row])[:MISTAKES]
-    assert [mistake.row for mistake in review.mistakes] == worst
+    assert [mistake.row for mistake in sums.mistakes] == worst
     assert (found.overlap.rows, found.overlap.checked) == (len(texts[::3]), rows)
 
 
 def test_of_a_large_corpus_a_sample_is_checked_and_never_wrongly(monkeypatch):
-    monkeypatch.setattr(hashes, "MOST", 50)
+    monkeypatch.setattr(hashes, "MOST_HASHES", 50)
     texts = fields([f"Text  {i}" for i in range(1000)])
     first, second = (
         TrainingHashes.of(hashes.of(part)[:, 0]) for part in (texts[:200], texts[200:500])

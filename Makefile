@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-system lint gpu
+.PHONY: demo test test-slow test-ray test-system lint gpu
 
 demo: .venv/installed
 	$(BIN)/textray demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --ignore tests/system
+	$(BIN)/pytest --ignore tests/system -m "not ray and not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest --ignore tests/system -m "slow and not ray"
+
+test-ray: .venv/installed-dev
+	$(BIN)/pytest --ignore tests/system -m ray
 
 test-system: .venv/installed-dev
 	$(BIN)/pytest tests/system

@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 
 import textray
 from textray import models
-from textray.cluster import session
+from textray.cluster import ray_session
 from textray.corpus import chunks, sources
 from textray.corpus.sources import Source
 from textray.jobs import Reading
@@ -42,7 +42,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["TEXTRAY_HOME"] = scratch
         os.environ.pop("MLFLOW_TRACKING_URI", None)
-        with session.connected():
+        with ray_session.connected():
             for corpus in arguments.corpora:
                 found = sources.plan([corpus], Reading())
                 parts = list(

@@ -27,7 +27,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ON_GPU = devices.usable_gpus()[0] > 0
 SECONDS, LEAST_SECONDS = 515, 10  # for all parts, and for one to be worth starting
 CLEAN_UP_SECONDS = 10
-GPU_TESTS = "gpu", "inference", "models/test_rivals.py", "training/test_loop.py"
+GPU_TESTS = "gpu", "inference", "models/test_every_family.py", "training/test_loop.py"
 WHOLE_PRODUCT = "ray", "mlflow", "pydantic"
 VDCNN = ["--model", "vdcnn", *([] if ON_GPU else ["--set", "width=0.0625", "--set", "length=64"])]
 ONE_EPOCH = ["--epochs", 1]

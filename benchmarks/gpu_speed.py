@@ -150,28 +150,28 @@ class Training(Case):
         starts = range(0, STEPS * rows, rows)
         self.batches = [Examples(self.ids.slice(i, i + rows), labels) for i in starts]
 
-    def learner(self):
+    def trainer(self):
         schedule = Schedule.of(Recipe(batch_size=self.rows), 100_000, TrainingDefaults())
         net = copy.deepcopy(self.net).to(DEVICE)
         return TrainStep(self.family, net, schedule, np.ones(CLASSES), self.half)
 
     def ours(self, capturing=False, compiling=False):
-        learner = self.learner()
+        trainer = self.trainer()
         if capturing:
-            sizes = startup.sizes_for(learner, self.batches)
+            sizes = startup.sizes_for(trainer, self.batches)
             smallest = min(self.batches, key=lambda batch: len(batch.ids.values))
-            learner.way = startup.captured_way(learner, sizes, smallest, compiling)
-        self.ways.append((learner, learner.way))
+            trainer.way = startup.captured_way(trainer, sizes, smallest, compiling)
+        self.ways.append((trainer, trainer.way))
 
         def steps(count=STEPS):
             shares = map(Share.of, self.batches[:count])
-            for pieces in ahead(learner.prepare, shares, STEPS_AHEAD):
-                learner.learn(pieces, 0)
+            for pieces in ahead(trainer.prepare, shares, STEPS_AHEAD):
+                trainer.learn(pieces, 0)
 
         return Side(steps, STEPS * self.rows)
 
     def rival(self, at_its_best):
-        learner = self.learner()
+        trainer = self.trainer()
         batches = [
             pinned([self.padded(batch.ids), torch.from_numpy(batch.labels)], DEVICE)
             for batch in self.batches
@@ -179,19 +179,19 @@ class Training(Case):
 
         def loss(ids, labels):
             with devices.autocast(DEVICE, self.half):
-                return learner.network.losses(learner.network(ids.long()), labels, 0.1).mean()
+                return trainer.network.losses(trainer.network(ids.long()), labels, 0.1).mean()
 
         def backward(inputs):
-            learner.network.zero_grad()  # as is usual, so that no gradient is added to zeros
-            learner.backward(loss, *packed_network.send(inputs, DEVICE))
+            trainer.network.zero_grad()  # as is usual, so that no gradient is added to zeros
+            trainer.backward(loss, *packed_network.send(inputs, DEVICE))
 
-        update = learner.update
+        update = trainer.update
         if at_its_best:
             recorder = gpu.Recorder(DEVICE)
-            function = partial(learner.backward, gpu.compiled(loss))
+            function = partial(trainer.backward, gpu.compiled(loss))
             backward = Graph(function, batches[0], DEVICE, recorder)
-            update = startup.captured_update(learner, recorder)
-        learner.set_rate(learner.schedule.rate(0))
+            update = startup.captured_update(trainer, recorder)
+        trainer.set_rate(trainer.schedule.rate(0))
 
         def steps():
             for inputs in batches:
@@ -202,13 +202,13 @@ class Training(Case):
 
     def check(self):
         """Each way must pass the start-up check's comparison with the plain network."""
-        for learner, way in self.ways:
-            learner.network.load_state_dict(
+        for trainer, way in self.ways:
+            trainer.network.load_state_dict(
                 self.net.state_dict()
             )  # before it learned them by heart
-            with learner.packed.without_dropout():
+            with trainer.packed.without_dropout():
                 check = startup.Check(
-                    learner, self.batches, startup.sizes_for(learner, self.batches)
+                    trainer, self.batches, startup.sizes_for(trainer, self.batches)
                 )
                 if not check.agrees(way):
                     raise SystemExit(f"{self.title}: a way disagrees with the plain network.")

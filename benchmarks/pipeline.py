@@ -65,15 +65,15 @@ def train(options, texts, scratch):
     )
     device, size = devices.choose("auto"), schedule.batch_size
     half = devices.mixed_precision(device)
-    learner = TrainStep(options.model, net.to(device), schedule, np.ones(4), half)
+    trainer = TrainStep(options.model, net.to(device), schedule, np.ones(4), half)
     examples = Examples(family.encoder(texts), np.arange(len(texts)) % 4)
 
-    if learner.can_capture:
+    if trainer.can_capture:
         shares = [examples.take(np.arange(i, i + size) % len(texts)) for i in range(0, 8192, size)]
-        startup.choose_way(learner, shares, schedule.steps, math.inf)
+        startup.choose_way(trainer, shares, schedule.steps, math.inf)
 
     def step(rows):
-        return learner.step(examples.take(rows), 0)
+        return trainer.step(examples.take(rows), 0)
 
     before = bare_rate(step, size, len(texts))
     settings = ["--epochs", options.epochs, "--set", f"length={family.encoder.length}"]

@@ -16,6 +16,7 @@ from textray.cli import output
 from textray.console import duration
 from textray.jobs import SearchLimits
 from textray.search import space, trials
+from textray.search.report import trials_table
 from textray.search.trials import Trial, leader, within_noise
 from textray.tracking import store
 
@@ -87,7 +88,7 @@ def replay(order: list[Trial]) -> tuple[float, Trial]:
 def main() -> None:
     full, stopping = run(*sys.argv[1:], "--set", "grace=1"), run(*sys.argv[1:])
     for title, search in ("With no trial stopped", full), ("With stopping", stopping):
-        output.table(*trials.table(search.trials, output.stdout.width))
+        output.print_table(*trials_table(search.trials, output.stdout.width))
         print(
             f"{title}: {search.steps:,} steps in {duration(search.seconds)}, of which start-up "
             f"{search.start_up:.0f} s ({search.start_up / search.seconds:.1%}). "

@@ -111,9 +111,9 @@ def scoring(title, config, net, texts, others, options):
     share = median(rates[first := next(iter(ours))] * needed / machine)
     notes = {first: f"{share:.0%} of a matrix product's {median(machine) / 1e9:,.0f} GFLOP/s"}
     if not options.no_rivals:
-        from textray.cluster import session
+        from textray.cluster import ray_session
 
-        with session.connected():
+        with ray_session.connected():
             rate = rivals.ray_data(others["plain PyTorch"], few, options.threads)
         rates["Ray Data, plain"] = np.full(options.rounds, rate)
     show(f"{title}: scoring", rates, notes)

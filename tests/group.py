@@ -64,7 +64,7 @@ def _member(rank, workers, meeting, plan):
     dist.destroy_process_group()  # or gloo's threads run on while Python shuts down
 
 
-def own_learner(network, schedule):
+def own_trainer(network, schedule):
     """Return a trainer on a copy of the network, which torch hands over in shared memory."""
     return TrainStep("charcnn", copy.deepcopy(network), schedule, np.array([1.0, 2, 3]))
 

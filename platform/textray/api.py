@@ -34,9 +34,9 @@ if TYPE_CHECKING:
     from textray.pipelines.export import Exported
     from textray.pipelines.inspect import Survey
     from textray.pipelines.score import Scores
-    from textray.pipelines.train import Training
     from textray.pipelines.tune import Tuning
     from textray.report.evaluation import Evaluation
+    from textray.run.publish import Training
     from textray.vectors.probes import Findings
 
 Location = str | PathLike[str]
@@ -96,9 +96,9 @@ def probe(vectors: Location, **options: Any) -> Findings:
 def load(model: Location, device: Device = "auto", precision: Precision = "fp32") -> Classifier:
     """Load a model by name, URI or folder, to label texts in this process. It needs no Ray."""
     from textray.inference.classifier import Classifier
-    from textray.pipelines import models
+    from textray.tracking.references import load_model
 
-    _, stored = models.load(fspath(model))
+    _, stored = load_model(fspath(model))
     return Classifier(stored, device, precision)
 
 
@@ -116,11 +116,14 @@ def run(job: Job) -> Any:
             from textray.pipelines.prepare import prepare
 
             return prepare(job)
+        case TrainJob() if job.model == AUTO and not job.from_:
+            from textray.pipelines.auto import auto
+
+            return auto(job)
         case TrainJob():
-            from textray.pipelines.race import race
             from textray.pipelines.train import train
 
-            return race(job) if job.model == AUTO and not job.from_ else train(job)
+            return train(job)
         case TuneJob():
             from textray.pipelines.tune import tune
 

@@ -5,7 +5,7 @@ import pytest
 import textray
 from samples import TINY_VDCNN, reviews, write_csv
 from textray import TextrayError, console
-from textray.config import TrainJob, parse
+from textray.config import parse
 from textray.jobs import TrainJob
 from textray.run import fit
 from textray.run.state import command_key

@@ -113,7 +113,7 @@ def test_the_leaderboard_breaks_no_figure_and_names_the_next_step(
 ):
     result, *_ = searched
     monkeypatch.setattr(output, "stdout", Console(width=width))
-    printing.tuning(result)
+    output.print_tuning(result)
     shown = capsys.readouterr().out
     for trial in result.trials:
         figures = rf"{trial.status_text} +{trial.validation_accuracy:.1%} ±[\d.]+ +\d+k"

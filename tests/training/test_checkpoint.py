@@ -105,11 +105,11 @@ def test_workers_that_cut_their_shares_differently_learn_as_one(tmp_path, monkey
         Schedule.of(Recipe(recipe="paper"), 11, TrainingDefaults()),
         examples(reviews(11), model),
     )
-    learner_for = partial(group.own_learner, seasoned(model).double(), schedule)
-    arguments = tmp_path / "meeting", learner_for, batch, tmp_path
+    trainer_for = partial(group.own_trainer, seasoned(model).double(), schedule)
+    arguments = tmp_path / "meeting", trainer_for, batch, tmp_path
     torch.multiprocessing.spawn(group.step_in_pieces, arguments, 2)
 
-    alone = learner_for()
+    alone = trainer_for()
     for step in range(2):
         alone.step(batch, step)
     for rank in "01":

@@ -116,8 +116,8 @@ def _check_options(command: str, options: dict[str, Any]) -> None:
 
 def _exit_with_status(job: Submitted, as_json: bool) -> NoReturn:
     """Say how a job ended, and exit with its code."""
-    if job.status == "FAILED" and "entrypoint command failed" not in job.message:
-        say(job.message, "red")  # it never ran, or lost its node, so its log does not say why
+    if job.log_omits_the_cause:
+        say(job.message, "red")
     if as_json:
         say(_describe_end(job))  # standard output is for the JSON alone
     else:

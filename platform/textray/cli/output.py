@@ -21,14 +21,14 @@ from textray.console import counted, duration, printable
 if TYPE_CHECKING:
     from textray.corpus.prepared import Manifest
     from textray.inference.classifier import Prediction, Span
+    from textray.pipelines.auto import Race
     from textray.pipelines.embed import Embedded
     from textray.pipelines.export import Exported
     from textray.pipelines.inspect import Survey
-    from textray.pipelines.race.course import Race
     from textray.pipelines.score import Drift, Scores
-    from textray.pipelines.train import Training
     from textray.pipelines.tune import Tuning
     from textray.report.evaluation import Evaluation
+    from textray.run.publish import Training
     from textray.tracking.registry import Version
     from textray.vectors.probes import Findings, Score
 
@@ -111,7 +111,7 @@ def print_survey(survey: Survey) -> None:
     if survey.conflicts:
         print_line(f"Texts with more than one label: {survey.conflicts:,}")
     if survey.star_titles:
-        print_line(f'Automatic titles such as "Five Stars", blanked: {survey.star_titles:,}')
+        _print_blanked(survey.star_titles)
     if len(survey.labels) > MAX_CLASSES:
         print_line(f"{len(survey.labels):,} labels are too many to train on. Check --label.")
     elif survey.labels:
@@ -157,12 +157,12 @@ def print_training(run: Training) -> None:
 
 def print_tuning(search: Tuning) -> None:
     """Print a search's trials, its winner, and the job file that trains the winner again."""
-    from textray.search import trials
+    from textray.search.report import trials_table
     from textray.search.space import describe
     from textray.search.trials import within_noise
 
     best, *others = search.trials
-    print_table(*trials.table(search.trials, stdout.width))
+    print_table(*trials_table(search.trials, stdout.width))
     print_line(f"Accuracy is on {search.validation.rows:,} validation rows, with its 95% interval.")
     for trial in others[:MAX_ROWS]:
         if trial.reason:
@@ -177,7 +177,9 @@ def print_tuning(search: Tuning) -> None:
             f"Other finished trials within the noise of its accuracy: {close} of {len(finished)}."
         )
     if best.status != "finished":
-        print_line(f"It was {best.standing} of its training. The job below trains it to the end.")
+        print_line(
+            f"It was {best.status_text} of its training. The job below trains it to the end."
+        )
     if search.sample:
         print_line(f"It saw a sample of {search.sample:,} rows. The job below trains it on all.")
     print_training(search)
@@ -209,7 +211,7 @@ def print_scores(scores: Scores) -> None:
     if scores.errors:
         print_line(f"Rows with an error in place of a prediction: {counted(scores.rejected)}")
     if scores.star_titles:
-        print_line(f'Automatic titles such as "Five Stars", blanked: {scores.star_titles:,}')
+        _print_blanked(scores.star_titles)
     if scores.drift:
         print_drift(scores.drift)
 
@@ -334,7 +336,7 @@ def _print_histogram(title: str, counts: Mapping[str, int]) -> None:
 
 
 def _print_leaderboard(race: Race) -> None:
-    from textray.search.trials import with_margin
+    from textray.search.report import with_margin
 
     winner, *others = race.leaderboard
     rows = []
@@ -405,3 +407,9 @@ def _with_spans_marked(text: str, spans: Sequence[Span]) -> str:
         parts += [printable(text[position : span.start]), opening, printable(span.text), closing]
         position = span.end
     return "".join(parts) + printable(text[position:])
+
+
+def _print_blanked(count: int) -> None:
+    from textray.corpus.amazon import describe_blanked  # it imports pyarrow
+
+    print_line(describe_blanked(count))

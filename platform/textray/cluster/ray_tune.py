@@ -186,7 +186,7 @@ class _Trainable(tune.Trainable):
             self.has_asked = True
             return {"events": [], "errors": [], "is_idle": True}
         if self.segment is None:
-            mail = ray.get(self.mailbox.take.remote(self.tune_id))
+            mail: list[Any] = ray.get(self.mailbox.take.remote(self.tune_id))
             if not mail:
                 return {"events": [], "errors": [], "is_idle": False, "done": True}
             self.segment = self.thread.submit(lambda: ray.get(mail[0])(self.events.put))

@@ -36,14 +36,14 @@ def is_dump(names: Collection[str]) -> bool:
     return bool(dump_columns(names)) or "asin" in map(name_key, names)
 
 
-def is_title(name: str) -> bool:
+def _is_title(name: str) -> bool:
     """Whether a column has the name that some year's dump gives to the title."""
     return any(name_key(name) == name_key(title) for _, _, title, _ in LAYOUTS)
 
 
-def blank_star_titles(name: str, texts: pa.Array) -> tuple[pa.Array, pa.BooleanArray]:
+def _blank_column(name: str, texts: pa.Array) -> tuple[pa.Array, pa.BooleanArray]:
     """Blank the automatic titles in a column, if it is a title. Also return where they were."""
-    if not is_title(name):
+    if not _is_title(name):
         return texts, pa.repeat(False, len(texts))
     automatic = pc.is_in(pc.utf8_trim_whitespace(texts), STAR_TITLES)
     return pc.if_else(automatic, "", texts), automatic
@@ -56,7 +56,7 @@ def blank_titles(
     cleaned = []
     blanked = pa.repeat(False, len(columns[0]))
     for name, column in zip(names, columns, strict=True):
-        texts, automatic = blank_star_titles(name, column)
+        texts, automatic = _blank_column(name, column)
         cleaned.append(texts)
         blanked = pc.or_(blanked, automatic)
     return cleaned, blanked
@@ -82,7 +82,7 @@ def blanked_values(origin: SourceColumns) -> dict[int, list[str]]:
     return {
         index: STAR_TITLES.to_pylist()
         for index, name in enumerate(origin.text_columns)
-        if is_title(name)
+        if _is_title(name)
     }
 
 

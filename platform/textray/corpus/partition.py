@@ -29,7 +29,7 @@ from textray.storage.paths import AnyPath, atomically
 VALIDATION_BELOW = HASHES // 10  # a row with a higher split hash is never a validation row
 
 # Column names.
-ORDER_HASH = "place"
+ORDER_HASH = "order_hash"
 SPLIT_HASH = "split_hash"
 KEYS = [ORDER_HASH, SPLIT_HASH, "label"]  # records that agree in these are duplicates
 STORED = ["source", "row", "fields", "label"]
@@ -65,7 +65,7 @@ class Spill:
     star_titles: int
     duplicates: int
     size: int  # bytes, roughly
-    lots: np.ndarray  # the split hashes that are low enough for validation
+    split_hashes: np.ndarray  # the split hashes that are low enough for validation
 
 
 def write_spill(chunk: Chunk, folder: Path, distinct: bool) -> Spill:
@@ -91,7 +91,7 @@ def write_spill(chunk: Chunk, folder: Path, distinct: bool) -> Spill:
         star_titles=chunk.star_titles,
         duplicates=len(usable) - len(order),
         size=usable["fields"].nbytes + 32 * len(usable),
-        lots=split_hash[split_hash < VALIDATION_BELOW],
+        split_hashes=split_hash[split_hash < VALIDATION_BELOW],
     )
 
 

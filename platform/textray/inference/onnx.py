@@ -69,12 +69,9 @@ def _graph(model: StoredModel, plain: Network) -> bytes:
 
 def _script_config(encoder: Characters, columns: SourceColumns) -> dict[str, Any]:
     """Return what `standalone.py` needs to turn a text into ids."""
-    titles = [
-        i for i, name in enumerate(columns.text_columns) if columns.amazon and amazon.is_title(name)
-    ]
     return {
         "text_columns": columns.text_columns,
-        "blanked": dict.fromkeys(titles, amazon.STAR_TITLES.to_pylist()),
+        "blanked": amazon.blanked_values(columns),
         "length": encoder.length,
         "backward": encoder.backward,
         "unit": encoder.alphabet.unit,

@@ -42,7 +42,7 @@ class Model:
 
     def joined(self, text: Text) -> str:
         """Normalise a text's fields and join them, as textray did in training."""
-        fields = [text] if isinstance(text, str) else self._without_titles(text)
+        fields = [text] if isinstance(text, str) else self._without_blanked(text)
         fields = [unicodedata.normalize("NFKC", field).strip() for field in fields]
         joined = " ".join(filter(None, fields[:: self.step]))
         return joined.replace("\r\n", "\n").replace("\r", "\n")
@@ -57,11 +57,8 @@ class Model:
         ids = [config["ids"].get(symbol, config["other"]) for symbol in kept]
         return np.array(ids + [0] * (config["length"] - len(ids)), np.int64)
 
-    def _without_titles(self, fields: Sequence[str]) -> list[str]:
-        """Drop titles such as "Five Stars", which Amazon makes from the rating.
-
-        The model never saw them.
-        """
+    def _without_blanked(self, fields: Sequence[str]) -> list[str]:
+        """Drop the values that were blanked in training, which the model never saw."""
         blanked = self.config["blanked"]
         return [
             each for i, each in enumerate(fields) if each.strip() not in blanked.get(str(i), ())

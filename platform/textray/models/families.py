@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Protocol
 import pyarrow as pa
 from torch import Tensor, nn
 
-from textray.console import say
 from textray.jobs import EncoderKind
 from textray.models.base import ModelSettings, Network, VocabularySpec
 from textray.models.packed.frames import Kernels
@@ -28,6 +27,9 @@ class TrainingTexts(Protocol):
 
     def sample(self) -> pa.LargeListArray:
         """Return an even sample of the texts."""
+
+    def tell_user(self, message: str) -> None:
+        """Show the user a choice that was made for these texts."""
 
     def vocabulary(self, spec: VocabularySpec) -> Vocabulary:
         """Count the terms, and return the commonest."""
@@ -115,7 +117,7 @@ class CharacterFamily(Family):
         sample = texts.sample()
         encoder = self.encoder.with_alphabet(kind, sample)
         if kind == "auto" and encoder.alphabet != self.encoder.alphabet:
-            say(
+            texts.tell_user(
                 "The paper's alphabet does not cover this text, so the model gets an alphabet of "
                 f"{len(encoder.alphabet.symbols):,} characters learned from it."
             )

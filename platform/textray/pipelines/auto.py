@@ -53,8 +53,8 @@ def auto(job: TrainJob) -> AutoTraining:
         _begin(run, budget)
         race, candidates = _run_race(run, budget)
         winner = race.leaderboard[0]
-        run.tracker.tag({"winner": winner.model, "budget": budget})
-        run.tracker.attach("race.json", asdict(race))
+        run.tracker.set_tags({"winner": winner.model, "budget": budget})
+        run.tracker.attach_json("race.json", asdict(race))
 
         if race.sample:
             say(f"{winner.model} wins on the sample, and now trains on all the rows.")

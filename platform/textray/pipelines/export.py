@@ -7,10 +7,10 @@ from textray.errors import require
 from textray.inference import onnx
 from textray.inference.config import CONFIG, SEEN, WEIGHTS
 from textray.jobs import ExportJob
-from textray.pipelines import models
 from textray.storage import paths
 from textray.storage.folders import Output
 from textray.storage.paths import STARTED, write_file
+from textray.tracking import references
 
 # What an export may hold beside its config, and so what a later one may replace.
 FILE_PATTERN = "|".join(map(re.escape, [WEIGHTS, SEEN, onnx.GRAPH, onnx.SCRIPT]))
@@ -28,11 +28,11 @@ class Exported:
 
 def export(job: ExportJob) -> Exported:
     """Write a model's files to a folder. An earlier model there goes only with `overwrite`."""
-    uri, model = models.load(job.model)
+    uri, model = references.load_model(job.model)
     out = paths.locate(job.out).resolve()
     output = Output(out, CONFIG, FILE_PATTERN)
     require(
-        models.is_registered(uri) or not paths.is_within(out, paths.locate(uri)),
+        references.is_registered(uri) or not paths.is_within(out, paths.locate(uri)),
         f"--out {job.out} is the model's own folder. Name another.",
     )
     with output.locked():

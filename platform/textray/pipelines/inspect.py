@@ -95,7 +95,7 @@ class Surveyor:
         usable = partition.hashed(chunk.usable.select(["fields", "label"]))
         self._keys.append(usable.select(partition.KEYS))
         self._lengths.append(normalise.lengths(usable["fields"]))
-        self._add_to_sample(usable.select(["fields", "place"]))
+        self._add_to_sample(usable.select(["fields", partition.ORDER_HASH]))
 
     def survey(self, files: Sequence[SurveyedFile], complete: bool) -> Survey:
         """Return the survey of the chunks so far."""
@@ -149,7 +149,7 @@ class Surveyor:
         """Keep the rows with the lowest hashes so far, which are an even sample."""
         if self._sample:
             rows = pa.concat_batches([self._sample, rows])
-        lowest = np.argsort(rows["place"])[:SAMPLE_ROWS]
+        lowest = np.argsort(rows[partition.ORDER_HASH])[:SAMPLE_ROWS]
         lengths = normalise.lengths(rows["fields"])[lowest]
         characters_before = np.cumsum(lengths) - lengths
         self._sample = rows.take(lowest[characters_before < SAMPLE_CHARACTERS])
@@ -159,7 +159,7 @@ class Surveyor:
         keys = pa.concat_batches(self._keys)
         label = labels.relabel(keys["label"], labels.spelt_as(classes)).fill_null("")
         firsts = partition.first_copies(pa.table(keys.set_column(2, "label", label)))
-        _, copies = np.unique(keys["place"].to_numpy()[firsts], return_counts=True)
+        _, copies = np.unique(keys[partition.ORDER_HASH].to_numpy()[firsts], return_counts=True)
         return len(firsts), int((copies > 1).sum())
 
 

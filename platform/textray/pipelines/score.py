@@ -57,11 +57,11 @@ def score(job: ScoreJob) -> Scores:
     with output.locked() as confirm_lock:
         model, plan = _plan(job, output, failures)
         writer = Writer(output, plan, confirm_lock, failures)
-        if pending := writer.remainders():
+        if pending := writer.pending_chunks():
             _score_pending(job, model, pending, writer)
         writer.publish(job.max_errors)
 
-    manifest = plan.ledger
+    manifest = plan.manifest
     return Scores(
         out=job.out,
         model=manifest.model,
@@ -148,7 +148,7 @@ def _score_pending(
         shared = SharedPath.of_inputs(inputs) + SharedPath.of_output(writer.folder)
         backend.check_shared(shared, scorers.workers)
 
-        say(f"Scoring with {writer.plan.ledger.model}. Text: {' + '.join(inputs[0].text)}.")
+        say(f"Scoring with {writer.plan.manifest.model}. Text: {' + '.join(inputs[0].text)}.")
         if job.precision == "int8" and model.int8:
             say(model.int8.summary())
         writer.begin()

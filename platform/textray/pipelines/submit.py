@@ -11,13 +11,13 @@ from typing import Any
 
 import yaml
 
+from textray.cluster.backend import SHARED_STORAGE
 from textray.cluster.submission import Jobs
-from textray.cluster.visibility import SHARE
 from textray.corpus import hub
 from textray.errors import require
 from textray.jobs import FILE_SETTINGS, HUB_SETTINGS
-from textray.pipelines import models
 from textray.storage import paths
+from textray.tracking import references
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -59,7 +59,7 @@ def _check_cluster_has(jobs: Jobs, needed: Mapping[str, str]) -> None:
     require(
         not missing,
         f"The cluster has no {', '.join(needed[path] for path in missing[:5])}.\n"
-        f"submit uploads no data. Name {SHARE}.",
+        f"submit uploads no data. Name {SHARED_STORAGE}.",
     )
 
 
@@ -83,7 +83,7 @@ def _for_cluster(command: str, key: str, value: Any, needed: dict[str, str]) -> 
     is_family = key == "model" and command in ("train", "tune")
     if key not in PATH_SETTINGS or is_family or value is None:
         return value
-    if key in MODEL_SETTINGS and models.is_registered(value):
+    if key in MODEL_SETTINGS and references.is_registered(value):
         return value
     if paths.is_uri(value):
         paths.check_uri(value)

@@ -76,7 +76,9 @@ def _trial_workers(job: TuneJob, backend: Backend, common: TrainJob) -> tuple[Wo
 def _begin(job: TuneJob, run: OpenRun[SearchState]) -> None:
     state = run.resumed or run.new_state(encoders=tuning.fit_encoders(job, run))
     run.begin(state, {f"space.{key}": space.as_typed(axis) for key, axis in job.space.items()})
-    run.tracker.tag(asdict(job.limits))  # a resume may change them, and a parameter cannot change
+    run.tracker.set_tags(
+        asdict(job.limits)
+    )  # a resume may change them, and a parameter cannot change
 
 
 def _search(job: TuneJob, run: OpenRun[SearchState], shared: SharedFeatures) -> list[Trial]:
@@ -117,9 +119,9 @@ def _publish_winner(
 
 def _log_summary(run: OpenRun[SearchState], winner: Training, ranking: list[Trial]) -> None:
     chosen = {f"best.{key}": space.as_typed(value) for key, value in ranking[0].params.items()}
-    run.tracker.tag({"best_run_id": winner.run_id, "model": winner.model, **chosen})
+    run.tracker.set_tags({"best_run_id": winner.run_id, "model": winner.model, **chosen})
     figures = winner.validation.scalars("best_validation")
     if winner.test:
         figures |= winner.test.scalars("test")
     figures |= {"trials": len(ranking), "steps": sum(trial.steps for trial in ranking)}
-    run.tracker.log(figures, 0)
+    run.tracker.log_metrics(figures, 0)

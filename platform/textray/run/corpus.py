@@ -123,7 +123,7 @@ def _spill(
             total.duplicates += spill.duplicates
             total.star_titles += spill.star_titles
             total.size += spill.size
-            hashes = np.union1d(total.validation_hashes, spill.lots)
+            hashes = np.union1d(total.validation_hashes, spill.split_hashes)
             total.validation_hashes = hashes[: splitting.validation_rows]
             usable_by_file[spill.source] += spill.labels.total()
             rejected_by_file[spill.source] += spill.rejected

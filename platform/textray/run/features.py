@@ -190,6 +190,9 @@ class _Texts:
     def sample(self) -> pa.LargeListArray:
         return self.corpus.sample(SAMPLE_ROWS)
 
+    def tell_user(self, message: str) -> None:
+        say(message)
+
     def vocabulary(self, spec: VocabularySpec) -> Vocabulary:
         """Any room that the training terms leave goes to the first words of the vectors' file."""
         tokenizer = Vocabulary(

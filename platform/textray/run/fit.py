@@ -58,7 +58,7 @@ def fit_and_publish(run: OpenRun[TrainState]) -> Training:
         run.store.remove()  # it would diverge again
         raise TextrayError(f"Training diverged: the loss is not a number. {_lower_rate(spec)}")
     _say_how_it_ended(spec, end)
-    run.tracker.complete(end.curve)
+    run.tracker.backfill_curve(end.curve)
     model = checkpoint.best_model(spec.checkpoint, spec.config)
     return publish(run, model, step=end.best.step)
 
@@ -134,15 +134,15 @@ def log_event(tracker: Run, event: Event) -> None:
     """Add what a worker reported to an MLflow run."""
     match event:
         case Trained(step, loss, speed, lr):
-            tracker.log({"train_loss": loss, "rows_per_second": speed, "lr": lr}, step)
+            tracker.log_metrics({"train_loss": loss, "rows_per_second": speed, "lr": lr}, step)
         case Timed(step, speed):
-            tracker.log({"scored_rows_per_second": speed}, step)
+            tracker.log_metrics({"scored_rows_per_second": speed}, step)
         case Checked(_, way, note):
-            tracker.tag({"step": way})
+            tracker.set_tags({"step": way})
             if note:
                 say(note, "yellow")
         case Validated(step, metrics):
-            tracker.log(metrics.scalars("validation"), step, at_once=True)
+            tracker.log_metrics(metrics.scalars("validation"), step, at_once=True)
 
 
 def _new_state(run: OpenRun[TrainState]) -> TrainState:
@@ -169,7 +169,7 @@ def _seconds_left(run: OpenRun[TrainState], progress: Progress) -> float:
 
 def _run_workers(run: OpenRun[TrainState], spec: TrainSpec, workers: Workers) -> None:
     schedule = spec.schedule
-    run.tracker.tag(workers.tags())
+    run.tracker.set_tags(workers.tags())
     say(f"Training on {workers}: {schedule.steps:,} steps of {schedule.batch_size} rows.")
     with bar("Training", schedule.steps) as move_bar:
         screen = _ProgressDisplay(schedule, move_bar)

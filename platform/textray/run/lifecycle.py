@@ -85,8 +85,8 @@ class OpenRun(Generic[S]):
         """Describe the run in MLflow, and save its state, unless an earlier command did both."""
         if self.resumed and self.resumed.run_id == self.tracker.id:
             return
-        self.tracker.describe({**params, **corpus_params(self.corpus)})
-        self.tracker.attach("corpus.json", asdict(self.corpus.manifest))
+        self.tracker.log_params({**params, **corpus_params(self.corpus)})
+        self.tracker.attach_json("corpus.json", asdict(self.corpus.manifest))
         rejects = self.corpus.folder / REJECTS
         if rejects.exists():
             self.tracker.attach_file(rejects)

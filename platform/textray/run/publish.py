@@ -97,13 +97,13 @@ def publish(
 
     source = tracker.log_model(model)
     run.store.confirm_lock()
-    version = store.patiently(
+    version = store.retry_on_outage(
         lambda: registry.register(run.name, source, tracker.id, model.family, validation.accuracy),
         tracker.wait_minutes,
     )
     int8_accuracy = model.int8.accuracy if model.int8 else None
     if int8_accuracy is not None:
-        tracker.log({"int8_validation_accuracy": int8_accuracy}, step)
+        tracker.log_metrics({"int8_validation_accuracy": int8_accuracy}, step)
 
     test = None
     if run.corpus.shards("test"):
@@ -209,8 +209,8 @@ def _log_evaluation(
     tracker: Run, prefix: str, sums: EvaluationSums, model: StoredModel, step: int
 ) -> Evaluation:
     evaluation = sums.evaluation(model.config.labels)
-    tracker.log(evaluation.scalars(prefix), step)
-    tracker.attach(f"{prefix}.json", asdict(evaluation))  # labels cannot be in a metric's key
+    tracker.log_metrics(evaluation.scalars(prefix), step)
+    tracker.attach_json(f"{prefix}.json", asdict(evaluation))  # labels cannot be in a metric's key
     return evaluation
 
 

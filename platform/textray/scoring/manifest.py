@@ -139,7 +139,7 @@ class Pending:
 class Plan:
     """What a run has to do to a folder of scores."""
 
-    ledger: ScoreManifest
+    manifest: ScoreManifest
     pending: list[Pending]
     obsolete: list[AnyPath]  # parts to remove first
     start_over: bool  # whether all that the folder holds is obsolete
@@ -147,7 +147,7 @@ class Plan:
     @property
     def rows_done(self) -> int:
         """The number of records that earlier runs have scored."""
-        whole = sum(entry.rows for entry in self.ledger.inputs if entry.state == "done")
+        whole = sum(entry.rows for entry in self.manifest.inputs if entry.state == "done")
         return whole + sum(part.rows for each in self.pending for part in each.parts.values())
 
 

@@ -55,7 +55,7 @@ class Writer:
         self.new_rows = 0
         self.sums = DriftSums()
 
-    def remainders(self) -> list[PendingChunks]:
+    def pending_chunks(self) -> list[PendingChunks]:
         """List the chunks that are still to score, for each input that has any."""
         left = []
         for number, each in self.pending.items():
@@ -75,7 +75,7 @@ class Writer:
         for path in self.plan.obsolete:
             paths.remove(path)
         self.plan = replace(self.plan, obsolete=[], start_over=False)
-        self.plan.ledger.begin(self.folder)
+        self.plan.manifest.begin(self.folder)
 
     def write(self, part: Part, content: bytes, sums: DriftSums) -> None:
         """Write a chunk's part, unless it is there already."""
@@ -100,15 +100,15 @@ class Writer:
 
         A finished folder with nothing new is left untouched.
         """
-        if self.plan.ledger.finished and not (self.pending or self.failures.messages):
+        if self.plan.manifest.finished and not (self.pending or self.failures.messages):
             return
         for number, each in self.pending.items():
             if number not in self.failed:
                 self._close(each, max_errors)
         self.begin()
         self.failures.check_none()
-        require(self.plan.ledger.rows, "The input has a header but no rows.")
-        self.plan.ledger.publish(self.folder)
+        require(self.plan.manifest.rows, "The input has a header but no rows.")
+        self.plan.manifest.publish(self.folder)
 
     def _close(self, each: Pending, max_errors: float) -> None:
         """Mark an input as done, or else as failed, with the reason."""

@@ -120,7 +120,7 @@ class RacePolicy:
 
         logits, speed = read_answers(self.run.checkpoints / key)
         accuracy = float(np.mean(logits.argmax(axis=1) == self.truth))
-        tracker.log({"held_out_accuracy": accuracy, "scored_rows_per_second": speed}, 0)
+        tracker.log_metrics({"held_out_accuracy": accuracy, "scored_rows_per_second": speed}, 0)
         self.finished.append(key)
 
         took = duration(self.clocks[key].spent())

@@ -113,8 +113,8 @@ class TrialRunner(Generic[K]):
             parent=self.open_run.tracker.id,
         )
         if tracker.id != proposal.earlier_run_id:
-            tracker.describe(proposal.params)
-        tracker.tag(self._workers_of(proposal).tags())
+            tracker.log_params(proposal.params)
+        tracker.set_tags(self._workers_of(proposal).tags())
         self.policy.on_start(proposal.key, tracker)
         self._save()
         return _RunningTrial(proposal, tracker, Retries(job.recovery.retries))
@@ -167,7 +167,7 @@ class TrialRunner(Generic[K]):
         """MLflow comes first, then the state, then the tidying, so a kill between loses nothing."""
         key = trial.proposal.key
         if failure:
-            trial.tracker.tag({"reason": failure})
+            trial.tracker.set_tags({"reason": failure})
         has_model = self.policy.on_end(key, trial.tracker, failure)
         trial.tracker.end("FINISHED" if has_model else "FAILED")
         self._save()

@@ -110,7 +110,7 @@ def _grow(
     blend: _Blend, families: list[str], blend_of: Callable[[Sequence[str]], _Blend]
 ) -> list[_Blend]:
     """Add one family at a time for as long as that clearly helps. Return each blend that did."""
-    helpful = []
+    helpful: list[_Blend] = []
     while True:
         unused = [family for family in families if family not in blend.temperatures]
         wider = [blend_of([*blend.temperatures, family]) for family in unused]

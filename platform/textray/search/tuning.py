@@ -163,7 +163,7 @@ class SearchPolicy:
         )
 
     def on_start(self, key: int, tracker: Run) -> None:
-        tracker.tag({"trial": key})
+        tracker.set_tags({"trial": key})
         rows_planned = self._rows_in(key, self._schedule(key).steps)
         self._update(key, run_id=tracker.id, rows_planned=rows_planned)
 
@@ -198,16 +198,16 @@ class SearchPolicy:
             self._update(key, status="failed", reason=failure)
         elif self.trials[key].status == "diverged":
             self._update(key, reason="The loss is not a number. A lower lr may help.")
-            tracker.tag({"reason": self.trials[key].reason})
+            tracker.set_tags({"reason": self.trials[key].reason})
         del self.schedules[str(key)]
 
         trial = self.trials[key]
-        tracker.tag({"status": trial.status})
+        tracker.set_tags({"status": trial.status})
         if progress.best:
-            tracker.complete(progress.curve)
+            tracker.backfill_curve(progress.curve)
             sizes = {"parameters": trial.parameters, "rows_seen": trial.rows_seen}
             figures = progress.best.metrics.scalars("best_validation")
-            tracker.log(figures | sizes, progress.best.step)
+            tracker.log_metrics(figures | sizes, progress.best.step)
         return trial.has_model
 
     def state(self) -> SearchState:

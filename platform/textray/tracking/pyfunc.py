@@ -62,11 +62,7 @@ class _Model:
     def predict(self, frame: pd.DataFrame) -> pd.DataFrame:
         names = _input_columns(self.classifier.config)
         columns = [pa.array(frame[name].tolist(), pa.string(), from_pandas=True) for name in names]
-        if self.classifier.config.origin.amazon:
-            columns = [
-                amazon.blank_star_titles(name, column)[0]
-                for name, column in zip(names, columns, strict=True)
-            ]
+        columns = amazon.clean_columns(self.classifier.config.origin, names, columns)
         answers = self.classifier.label_columns(columns).to_pandas()
         return answers.astype(NULLABLE_TYPES).set_index(frame.index)
 

@@ -44,16 +44,16 @@ class Run:
         self._last_flush = time.monotonic()
         self._server_down = False
 
-    def describe(self, params: Mapping[str, Any]) -> None:
+    def log_params(self, params: Mapping[str, Any]) -> None:
         """Log the run's parameters."""
         written = [Param(key, str(value)) for key, value in params.items()]
         self._call(lambda client: client.log_batch(self.id, params=written))
 
-    def tag(self, tags: Mapping[str, Any]) -> None:
+    def set_tags(self, tags: Mapping[str, Any]) -> None:
         """Set tags. They are sent with the next batch of metrics."""
         self._tags |= tags
 
-    def log(self, metrics: Mapping[str, float], step: int, at_once: bool = False) -> None:
+    def log_metrics(self, metrics: Mapping[str, float], step: int, at_once: bool = False) -> None:
         """Log metrics at a step. They are sent in batches, unless `at_once` is set."""
         now = round(time.time() * 1000)
         self._metrics += [Metric(key, value, now, step) for key, value in metrics.items()]
@@ -71,15 +71,15 @@ class Run:
             self._last_flush = time.monotonic()
             self._server_down = True
 
-    def complete(self, curve: Mapping[int, Mapping[str, float]]) -> None:
+    def backfill_curve(self, curve: Mapping[int, Mapping[str, float]]) -> None:
         """Log the points of a curve that MLflow lacks, as it does if a driver died early."""
         self._call(self._flush)
         key = next(key for point in curve.values() for key in point)
         sent = self._call(lambda client: client.get_metric_history(self.id, key))
         for step in sorted(curve.keys() - {point.step for point in sent}):
-            self.log(curve[step], step)
+            self.log_metrics(curve[step], step)
 
-    def attach(self, name: str, content: dict[str, Any]) -> None:
+    def attach_json(self, name: str, content: dict[str, Any]) -> None:
         """Store a mapping with the run, as a file of this name."""
         self._call(lambda client: client.log_dict(self.id, content, name))
 
@@ -188,7 +188,7 @@ def _call_with_retries(call: Callable[[MlflowClient], R], minutes: float) -> R:
         with store.client() as client:
             return call(client)
 
-    return store.patiently(once, minutes) if minutes else once()
+    return store.retry_on_outage(once, minutes) if minutes else once()
 
 
 def _exists(client: MlflowClient, run_id: str) -> bool:

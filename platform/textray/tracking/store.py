@@ -70,7 +70,7 @@ def client() -> Iterator[MlflowClient]:
         ) from None  # the cause may quote the URI whole
 
 
-def patiently(call: Callable[[], R], minutes: float) -> R:
+def retry_on_outage(call: Callable[[], R], minutes: float) -> R:
     """Repeat a call that is safe to repeat, until the server is back or the time is up."""
     try:
         return call()

@@ -73,7 +73,7 @@ def replay(order: list[Trial]) -> tuple[float, Trial]:
     judged: list[Trial] = []
     for full in order:
         trial = replace(full, rungs=[])
-        for rows in trials.rungs(SearchLimits.grace, full.rows_seen):
+        for rows in trials.rung_steps(SearchLimits.grace, full.rows_seen):
             merit = max((accuracy for seen, accuracy in full.curve if seen <= rows), default=0)
             trial = replace(trial, rungs=[*trial.rungs, merit])
             if trials.falls_behind(trial, judged):

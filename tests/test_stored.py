@@ -21,6 +21,7 @@ from textray.models.packed.frames import HAS_ONEDNN
 from textray.run.state import command_key
 from textray.search.tuning import search_key
 from textray.tracking import store
+from textray.training.step import TrainStep
 from textray.vectors import sentences
 
 STORED = Path(__file__).parent / "stored"
@@ -170,25 +171,36 @@ def test_a_stored_race_resumes(tmp_path):
     assert {"bayes", "ngram"} <= {each.model for each in run.race.leaderboard}
 
 
-def test_a_stored_run_keeps_its_time_and_its_rate(tmp_path, fake_time):
-    """It had spent 60 of its 100 seconds, on 6 of its 1,000 steps."""
-    settings = {"data": STORED / "v2/prepared", "name": "resumed", "model": "ngram", "budget": 100}
-    settings |= {"buckets": 256, "epochs": 500, "epoch_steps": 2, "patience": 500}
-    storage = shutil.copytree(STORED / "v3/storage", tmp_path / "s")
-    key = command_key(parse(TrainJob, settings))
-    (storage / "unfinished/key").rename(storage / "unfinished" / key)
+@pytest.fixture
+def resume(tmp_path, monkeypatch):
+    """Run a job on a stored folder. It gives the result, and each step's number and rate."""
+
+    def run(folder, **settings):
+        def noting(trainer, pieces, step, lr):
+            steps.append((type(trainer.network).__name__, step, lr))
+            return learn(trainer, pieces, step, lr)
+
+        settings |= {"data": STORED / "v2/prepared", "name": "resumed"}
+        storage = shutil.copytree(STORED / folder, tmp_path / "s")
+        key = command_key(parse(TrainJob, settings))
+        (storage / "unfinished/key").rename(storage / "unfinished" / key)
+        steps, learn = [], TrainStep.learn
+        monkeypatch.setattr(TrainStep, "learn", noting)
+        return textray.train(**settings, storage=storage), steps
+
+    return run
+
+
+def test_a_stored_run_keeps_its_time_and_its_rate(resume, fake_time):
+    """It had spent 35 of its 100 seconds, and 38% of its training's, on 30 of its 5,000 steps."""
     fake_time.tick = 1
-    run = textray.train(**settings, storage=storage)
-    steps, rates = zip(*logged(run.run_id, "lr"), strict=True)
-    assert (steps[0], rates[0] < 1, steps[-1] < 30) == (8, True, True)
+    settings = {"model": "ngram", "buckets": 256, "epochs": 500, "epoch_steps": 10, "patience": 500}
+    _, steps = resume("v3/storage", budget=100, **settings)
+    assert steps[0] == ("NGram", 30, pytest.approx(1.45, abs=0.01))  # by its step it would be 0.12
+    assert 35 < len(steps) < 45
 
 
-def test_a_stored_race_goes_on_with_the_candidate_that_was_running(tmp_path):
-    settings = {"data": STORED / "v2/prepared", "name": "resumed", "checkpoint_seconds": 1e-9}
-    storage = shutil.copytree(STORED / "v3/race", tmp_path / "s")
-    key = command_key(parse(TrainJob, settings))
-    (storage / "unfinished/key").rename(storage / "unfinished" / key)
-    with pytest.MonkeyPatch.context() as patch:
-        interrupt_at(patch, 0, family="bayes", times=6)  # which is over
-        run = textray.train(**settings, storage=storage)
+def test_a_stored_race_goes_on_with_the_candidate_that_was_running(resume):
+    run, steps = resume("v3/race")
+    assert ({network for network, *_ in steps}, steps[0][1]) == ({"NGram"}, 2)
     assert {"bayes", "ngram"} <= {each.model for each in run.race.leaderboard}

@@ -16,7 +16,7 @@ NAMES = {
     "_private/ray_constants.py": ["ENABLE_RAY_CLUSTER", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"],
     "_private/worker.py": ['"_temp_dir"', "global_worker"],
     "_private/state.py": ["_connect_and_get_accessor", '"ActorClassName"'],
-    "_common/usage/usage_lib.py": [ray_private.AUTOSCALER_FILE],
+    "dashboard/modules/usage_stats/usage_stats_head.py": [ray_private.AUTOSCALER_FILE],
     "_common/usage/usage_constants.py": [ray_private.KUBERAY_VARIABLE],
     "data/dataset.py": ["def _create_executor", "def _build_bundle_iterator"],
     "train/v2/api/data_parallel_trainer.py": [

@@ -38,7 +38,7 @@ TUNE_VARIABLES = {"RAY_AIR_NEW_OUTPUT": "0"}
 
 # The wording of the Jobs API: how a job's log opens, and its message if the command itself failed.
 JOB_LOG_OPENING = r"\S+ \S+\tINFO job_manager|Running entrypoint for job"
-JOB_COMMAND_FAILED = "entrypoint command failed"
+JOB_COMMAND_FAILED = "Job entrypoint command "
 
 
 @contextmanager

@@ -98,6 +98,7 @@ def commands(bench):
 def tune(bench):
     """Two trials at once, which share the card."""
     search = ["--space", "pooling=max,conv", "--concurrent", 2, "--set", "grace=1"]
+    search += ["--workers", 1]  # or so small a search would not go through Ray
     bench.run("-m", "textray", "tune", bench.file("test"), *VDCNN, *ONE_EPOCH, *search)
 
 

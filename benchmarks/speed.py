@@ -99,10 +99,13 @@ def scoring(title, config, net, texts, others, options):
     ours = {f"textray, {p}": Classifier(stored, "cpu", p).probabilities for p in precisions}
 
     expected = others["plain PyTorch"](few)
+    # Rounding may swap k-max's picks in 1% of rows. So few rows need two standard errors more.
+    allowed = 0.01 * len(few) + 2 * (0.01 * len(few)) ** 0.5
     for name, way in (others | ours).items():
         tolerance = 0.05 if "int8" in name else 1e-4
-        if (agreeing := np.mean(np.abs(way(few) - expected).max(axis=1) <= tolerance)) < 0.99:
-            raise SystemExit(f"Only {agreeing:.1%} of the rows agree between {name} and plain.")
+        differing = np.sum(np.abs(way(few) - expected).max(axis=1) > tolerance)
+        if differing > allowed:
+            raise SystemExit(f"{differing} of {len(few)} rows differ between {name} and plain.")
 
     sides = {name: Side(partial(way, few), len(few)) for name, way in others.items()}
     sides |= {name: Side(partial(way, texts), len(texts)) for name, way in ours.items()}

@@ -9,7 +9,7 @@ import pytest
 import safetensors.torch
 
 import textray
-from samples import fields, interrupt_at, logged, register_folder, reviews
+from samples import fields, register_folder, reviews
 from textray import console
 from textray.config import parse
 from textray.corpus import chunks

@@ -64,7 +64,10 @@ def test_a_training_run_contacts_nothing_and_listens_on_loopback(tmp_path, corpu
     assert "pid=" not in run.stderr.read_text()
 
 
-@pytest.mark.parametrize("with_ray", [pytest.param(True, marks=pytest.mark.ray), pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "with_ray",
+    [pytest.param(True, marks=pytest.mark.ray), pytest.param(False, marks=pytest.mark.slow)],
+)
 def test_ctrl_c_leaves_no_process_and_keeps_the_best_model(tmp_path, corpus, with_ray):
     environment = bare_environment(TEXTRAY_HOME=tmp_path / "home")
     options = [

@@ -17,7 +17,7 @@ SEARCH = ["--space", "pooling=max,conv", "--space", "shortcuts=false,true", "--c
 SEARCH += ["--epochs", 8, "--set", f"width={TINY['width']}", "--set", "grace=0.5", "--json"]
 
 
-def ledger(storage):
+def saved_state(storage):
     files = list(storage.glob("unfinished/*/search.json"))
     return json.loads(files[0].read_text()) if files else {"trials": []}
 
@@ -43,10 +43,12 @@ def test_a_killed_search_repeats_no_trial_and_ends_as_the_unbroken_one(corpus, h
         unbroken = run.result()
 
     with Watched(tmp_path, environment, *command) as run:
-        run.wait_for(lambda: any(t["steps"] for t in ledger(tmp_path)["trials"][2:]), pause=0.01)
+        run.wait_for(
+            lambda: any(t["steps"] for t in saved_state(tmp_path)["trials"][2:]), pause=0.01
+        )
         kill(processes := family(run.process))
         psutil.wait_procs(processes, timeout=10)
-    before = ledger(tmp_path)
+    before = saved_state(tmp_path)
     *ended, cut = before["trials"]
     assert (len(ended), cut["status"]) == (2, "running")
     logged = [steps_logged(trial["run_id"], "train_loss") for trial in ended]
@@ -64,9 +66,9 @@ def test_a_killed_search_repeats_no_trial_and_ends_as_the_unbroken_one(corpus, h
 
 def test_ctrl_c_ends_a_search_cleanly_and_all_of_it_was_on_loopback(corpus, tmp_path):
     environment = bare_environment(TEXTRAY_HOME=tmp_path / "home")
-    options = ["--epochs", 9999, "--set", "patience=9999", "--set", "width=0.0625"]
+    options = ["--epochs", 9999, "--set", "patience=9999", "--set", "width=0.0625", "--workers", 1]
     with Watched(tmp_path, environment, "tune", corpus / "train.csv", *options) as run:
-        run.watch(until=lambda: any(t["steps"] for t in ledger(tmp_path / "home")["trials"]))
+        run.watch(until=lambda: any(t["steps"] for t in saved_state(tmp_path / "home")["trials"]))
         os.killpg(run.process.pid, signal.SIGINT)
         run.watch(seconds=60)
         assert run.process.returncode == 130, run.said()
@@ -74,7 +76,7 @@ def test_ctrl_c_ends_a_search_cleanly_and_all_of_it_was_on_loopback(corpus, tmp_
     assert "The same command resumes this search." in run.said()
     assert "Traceback" not in run.said()
     assert {ip.removeprefix("::ffff:") for *_, ip in run.sockets} <= {"127.0.0.1", "::1"}
-    assert {trial["status"] for trial in ledger(tmp_path / "home")["trials"]} == {"running"}
+    assert {trial["status"] for trial in saved_state(tmp_path / "home")["trials"]} == {"running"}
 
 
 def test_a_submitted_search_trains_across_nodes_and_leaves_its_report_in_the_bucket(
@@ -97,7 +99,7 @@ def test_a_search_outlives_a_node(nodes, corpus, tmp_path):
     options = ["--space", "pooling=max,conv", "--epochs", 20, "--storage", tmp_path, "--json"]
     options += [f"--set={each}" for each in ("width=0.125", "grace=1", "patience=20")]
     with nodes.on_head(tmp_path, "tune", corpus / "train.csv", *options) as run:
-        run.wait_for(lambda: sum(t["steps"] > 0 for t in ledger(tmp_path)["trials"]) == 2)
+        run.wait_for(lambda: sum(t["steps"] > 0 for t in saved_state(tmp_path)["trials"]) == 2)
         nodes.kill_node(nodes.workers[0])
         result = run.result()
     assert "lost its process, and goes on from its checkpoint" in run.said()

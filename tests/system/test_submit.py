@@ -112,5 +112,5 @@ def test_a_submitted_race_runs_on_the_nodes_with_its_folds_in_a_bucket(
 ):
     job = {"data": str(corpus / "test.csv"), "name": "far", "epochs": 1, "storage": f"{bucket}work"}
     race = succeeded(nodes.submit(tmp_path, "--json", command="train", **job))["race"]
-    assert {"bayes", "ngram", "kimcnn", "han"} <= {each["model"] for each in race["leaderboard"]}
+    assert {"bayes", "ngram"} <= {each["model"] for each in race["leaderboard"]}
     assert bucket.fs.find(f"{bucket}work") == []

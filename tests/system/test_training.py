@@ -59,8 +59,11 @@ def recorded(run_id):
 WHOLE = "FINISHED", [EPOCH_STEPS * epoch for epoch in range(1, EPOCHS + 1)]
 
 
-@pytest.mark.parametrize("moment", ["mid-epoch", "epoch's end"])
-@pytest.mark.parametrize("victim", ["worker", "node", "driver"])
+# One moment for each victim is enough here: training/test_checkpoint.py crashes at every step.
+@pytest.mark.parametrize(
+    ("victim", "moment"),
+    [("worker", "mid-epoch"), ("node", "epoch's end"), ("driver", "mid-epoch")],
+)
 def test_a_killed_run_ends_with_the_unbroken_runs_weights(
     nodes, command, unbroken, bucket, tmp_path, victim, moment
 ):

@@ -31,15 +31,12 @@ Options = dict[str, Any]
 DEFAULT_FAMILY = "vdcnn"
 
 LIMIT_KEYS = setting_names(SearchLimits)
-FAMILY_KEYS = family_setting_names()
-NETWORK_KEYS = ["model", *FAMILY_KEYS, *setting_names(EncoderSettings)]
-SEARCHABLE_KEYS = [*NETWORK_KEYS, *setting_names(Recipe)]
 DATA_KEYS = ["data", "test", *setting_names(Reading), *setting_names(Splitting)]
 
 
 def parse_tune(options: Options) -> TuneJob:
     """Fill a tune job from flat options: the fixed settings, the space and the limits."""
-    check_keys(options, [*setting_names(TrainJob), *FAMILY_KEYS, *LIMIT_KEYS, "space"])
+    check_keys(options, [*setting_names(TrainJob), *family_setting_names(), *LIMIT_KEYS, "space"])
     fixed = {key: value for key, value in options.items() if key not in (*LIMIT_KEYS, "space")}
     require(
         fixed.get("model") != AUTO, "auto is a search itself. Use: textray train DATA --budget 1h"
@@ -89,18 +86,20 @@ def _default_space(fixed: Options) -> Options:
 
 
 def _check_searchable(key: str, fixed: Options) -> None:
+    network_keys = ["model", *family_setting_names(), *setting_names(EncoderSettings)]
+    searchable = [*network_keys, *setting_names(Recipe)]
     require(
         key not in DATA_KEYS,
         f"{key} chooses the rows, and trials can only be compared on the same rows. "
         "Run a search for each value.",
     )
     require(
-        key in SEARCHABLE_KEYS,
-        f"There is no setting {key!r} to search. {suggest(key, SEARCHABLE_KEYS)}",
+        key in searchable,
+        f"There is no setting {key!r} to search. {suggest(key, searchable)}",
     )
     require(key not in fixed, f"{key} is both set and searched. Leave one of the two out.")
     require(
-        "from_" not in fixed or key not in NETWORK_KEYS,
+        "from_" not in fixed or key not in network_keys,
         f"With --from, the network is that model's, so {key} cannot be searched.",
     )
 

@@ -68,7 +68,7 @@ def new_task(data, scratch):
 def train(task):
     began, events = time.monotonic(), []
     loop.fit(task, DEVICE, events.append)
-    way = next((event.way for event in events if isinstance(event, loop.Checked)), PACKED)
+    way = next((event.way for event in events if isinstance(event, loop.WayChosen)), PACKED)
     best = Progress.read(task.checkpoint).best.metrics
     print(
         f"{way}: {best.accuracy:.2%} of {best.rows:,} rows, log loss {best.log_loss:.3f}, "

@@ -15,6 +15,10 @@ def fail(error, device, report):
     raise error
 
 
+def report_pid(device, report):
+    report(os.getpid())
+
+
 def die(device, report):
     os.kill(os.getpid(), signal.SIGKILL)
 

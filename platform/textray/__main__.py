@@ -1,3 +1,5 @@
+"""`python -m textray` is the command line."""
+
 from textray.cli import main
 
 main()

@@ -32,6 +32,10 @@ class Clock:
         """Count time that was spent elsewhere, such as before a resume."""
         self._counted += seconds
 
+    def set(self, seconds: float) -> None:
+        """Forget what has been counted, and go on from so many seconds."""
+        self.add(seconds - self.spent())
+
     def stop(self) -> None:
         """Stop counting until `start` is called."""
         self._counted = self.spent()

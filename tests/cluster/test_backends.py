@@ -18,7 +18,7 @@ from textray.cluster.resources import Workers
 from textray.corpus import chunks, sources
 from textray.jobs import Hardware, Reading
 from textray.tracking import registry
-from toy_work import Picky, ToyTrials, count_to, die, fail
+from toy_work import Picky, ToyTrials, count_to, die, fail, report_pid
 
 ONE = Workers(1, 1, "cpu")
 
@@ -91,15 +91,22 @@ def test_a_workers_exception_keeps_its_type_and_traceback(backend, tmp_path):
     assert "toy_work.py" in raised.value.__notes__[0]
 
 
+def test_an_error_on_the_driver_stops_the_workers_at_once(backend, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        backend.run_group(partial(count_to, 10**9), ONE, tmp_path, lambda event: 1 / event)
+
+
 def test_trials_report_fail_and_die_without_stopping_each_other(backend, tmp_path):
     trials = ToyTrials(
         whole=[partial(count_to, 2), partial(count_to, 3)],
-        failing=[partial(fail, KeyError("a bug")), partial(count_to, 9)],
-        dying=[die],
+        failing=[report_pid, partial(fail, KeyError("a bug")), partial(count_to, 9)],
+        dying=[report_pid, die],
         after=[partial(count_to, 1)],
     )
     backend.run_trials(trials, ONE, 1, tmp_path)
-    assert trials.events == {"whole": [0, 1, 0, 1, 2], "failing": ["failing"], "after": [0]}
+    [spoilt, last_word], [fresh] = trials.events.pop("failing"), trials.events.pop("dying")
+    assert (last_word, fresh != spoilt) == ("failing", True)  # a CUDA error outlives its work
+    assert trials.events == {"whole": [0, 1, 0, 1, 2], "after": [0]}
     assert {name: type(error) for name, error in trials.errors.items()} == {
         "failing": KeyError,
         "dying": WorkerDied,

@@ -93,14 +93,15 @@ def test_a_trials_group_waits_for_room_past_ray_trains_own_limit(tmp_path, monke
     assert other_job.wait(60)
 
     def wait_for_room(workers, minutes):
-        monkeypatch.delenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S")
-        remove_placement_group(other_job)
-        events.append(minutes)
+        waits.append(minutes)
+        if len(waits) == 2:  # the first found room, which the other job then took
+            monkeypatch.delenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S")
+            remove_placement_group(other_job)
 
-    events = []
+    waits, events = [], []
     monkeypatch.setattr(ray_nodes, "wait_for_room", wait_for_room)
     ray_tune._run_in_a_group(partial(count_to, 1), TWO, tmp_path, 15, events.append)
-    assert events == [15, 0, 0]
+    assert (waits, events[-2:]) == ([15, 15], [0, 0])
 
 
 def test_two_worker_trials_take_turns_and_an_interrupt_frees_their_cpus(
@@ -109,7 +110,7 @@ def test_two_worker_trials_take_turns_and_an_interrupt_frees_their_cpus(
     from textray.cluster import ray_nodes
 
     def interrupt(runner, *_):
-        run_ids.append(runner.open_run.tracker.id)
+        run_ids.append(runner.run.tracker.id)
         signal.raise_signal(signal.SIGINT)
         patch.setattr(TrialRunner, "on_event", lambda *_: None)
 

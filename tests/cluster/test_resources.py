@@ -4,11 +4,11 @@ from hypothesis import strategies as st
 
 from textray import TextrayError, console
 from textray.cluster.local import Local
-from textray.cluster.resources import Workers, fit_trials, fit_workers, machines_on_trust
+from textray.cluster.resources import Workers, fit_trials, fit_workers, machines_assumed_addable
 from textray.config import TrainJob, parse
 from textray.jobs import Hardware
 from textray.models.base import TrainingDefaults
-from textray.run.fit import useful_workers
+from textray.run.fit import most_useful_workers
 from textray.training.schedule import Schedule
 
 LAPTOP = [{"CPU": 8}]
@@ -69,8 +69,10 @@ def test_training_takes_the_gpus_that_its_batch_keeps_busy(
     job = parse(TrainJob, {"data": "reviews.csv", **settings})
     offered = eight_gpus.choose_workers(job.hardware, [job.model])
     with console.stderr.capture() as printed:
-        taken = useful_workers(job, offered, Schedule.of(job.training, rows, TrainingDefaults()))
-    assert (taken.count, taken.device) == workers
+        up_to = most_useful_workers(
+            job, offered, Schedule.of(job.training, rows, TrainingDefaults())
+        )
+    assert (min(offered.count, up_to or offered.count), offered.device) == workers
     assert said in printed.get() and bool(printed.get()) == bool(said)
 
 
@@ -92,10 +94,12 @@ def test_linear_models_score_on_every_cpu_where_there_are_gpus(
 def test_on_kuberay_the_user_says_what_will_come():
     head = [{"CPU": 8}]
     with pytest.raises(TextrayError, match="--device gpu with --workers N, or --device cpu"):
-        machines_on_trust(Hardware(), head)
+        machines_assumed_addable(Hardware(), head)
     wanted = Hardware(workers=3, device="gpu")
-    assert fit_workers(wanted, head + machines_on_trust(wanted, head), None) == Workers(3, 1, "gpu")
-    assert machines_on_trust(Hardware(), CLUSTER) == []
+    assert fit_workers(wanted, head + machines_assumed_addable(wanted, head), None) == Workers(
+        3, 1, "gpu"
+    )
+    assert machines_assumed_addable(Hardware(), CLUSTER) == []
 
 
 @pytest.mark.parametrize(

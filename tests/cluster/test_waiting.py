@@ -1,6 +1,7 @@
 """Waiting for workers, as a job does on a cluster that it did not start."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import ray
@@ -12,6 +13,7 @@ from textray.cluster import ray_nodes
 from textray.cluster.failures import NoNodes
 from textray.cluster.ray_backend import Ray
 from textray.cluster.resources import Workers
+from toy_work import ToyTrials, count_to
 
 MINUTES = 0.001
 
@@ -58,16 +60,21 @@ def test_another_jobs_cpus_are_waited_for_past_the_limit_with_the_clock_stopped(
     assert clock.left() == 299
 
 
-def test_the_clock_stands_while_running_trials_have_lost_their_nodes(monkeypatch, fake_time):
-    nodes, clock = {}, Clock(300)
-    monkeypatch.setattr(ray_nodes, "live", lambda: nodes)
-    wait = ray_nodes.NodeWait(Workers(1, 1, "cpu"), 15, clock)
-    assert wait.check()
-    fake_time.now += 600
-    nodes["new"] = {"CPU": 1}
-    assert not wait.check()
-    fake_time.now += 1
-    assert clock.left() == 299
+def test_the_clock_stands_while_no_trial_has_a_worker(cores, fake_time, tmp_path):
+    class HeldUp(ToyTrials):
+        def show_progress(self):
+            looks.append(clock.spent())
+            fake_time.now += 1
+            if len(looks) == 10:
+                remove_placement_group(other)
+
+    other, clock, looks = placement_group([{"CPU": cores}]), Clock(300), []
+    assert other.wait(60)
+    trials = HeldUp(only=[partial(count_to, 1)])
+    Ray(15, clock).run_trials(trials, Workers(1, 1, "cpu"), 1, tmp_path)
+    assert trials.events == {"only": [0]}
+    assert looks[:10] == [0] + [1] * 9
+    assert clock.spent() > 1
 
 
 def test_a_job_that_gives_up_asks_for_no_more_nodes(cores):
@@ -79,5 +86,9 @@ def test_a_job_that_gives_up_asks_for_no_more_nodes(cores):
 
 def test_unless_the_user_chose_their_number_the_workers_that_came_will_do(cores, monkeypatch):
     monkeypatch.setattr(ray_nodes, "at_full_size", lambda: [{"CPU": cores + 1}])
-    came = Ray(MINUTES, Clock()).wait_for(Workers(cores + 1, 1, "cpu"), fewer_will_do=True)
+    came = Ray(MINUTES, Clock()).wait_for(Workers(cores + 1, 1, "cpu"), up_to=99)
     assert came.count == cores
+
+
+def test_a_group_that_starts_again_takes_the_nodes_that_have_been_added(cores):
+    assert Ray(MINUTES, Clock()).wait_for(Workers(1, 1, "cpu"), up_to=99).count == cores

@@ -22,7 +22,7 @@ from textray.jobs import Recipe
 from textray.models.base import TrainingDefaults
 from textray.training import checkpoint, startup
 from textray.training.checkpoint import Progress
-from textray.training.loop import Checked, TrainSpec, fit
+from textray.training.loop import TrainSpec, WayChosen, fit
 from textray.training.schedule import Schedule
 from textray.training.step import TrainStep
 
@@ -53,7 +53,7 @@ def trained(task, device):
     fit(task, device, events.append)
     progress = Progress.read(task.checkpoint)
     assert progress.finished and progress.best.metrics.accuracy > 0.9
-    [checked] = [event for event in events if isinstance(event, Checked)]
+    [checked] = [event for event in events if isinstance(event, WayChosen)]
     return checked.way, checked.note
 
 

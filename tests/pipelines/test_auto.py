@@ -21,9 +21,13 @@ def children(run_id):
     return sorted((run.info.run_name, run.info.status) for run in child_runs(run_id).values())
 
 
+@pytest.fixture(autouse=True)
+def only_linear_models(monkeypatch):
+    monkeypatch.setattr(families, "WORD_RACE_ROWS", 2000)
+
+
 @pytest.fixture
-def with_networks(monkeypatch):
-    """The tests' corpora are too small for a word network to enter."""
+def with_networks(only_linear_models, monkeypatch):
     monkeypatch.setattr(families, "WORD_RACE_ROWS", 0)
 
 
@@ -63,7 +67,7 @@ def test_a_blend_is_stored_whole_and_goes_on_as_its_first_member(corpus, monkeyp
     members = registry.fetch("blended")[1].members
     assert {member.config.family: member.temperature for member in members} == temperatures
     assert (run.family, run.validation.accuracy > 0.95) == ("ngram+bayes", True)
-    assert "word networks seldom win" in run.race.skipped["kimcnn"]
+    assert "word networks add little" in run.race.skipped["kimcnn"]
     again = textray.train(corpus / "train.csv", name="blended", from_="blended", epochs=1)
     assert again.family == "ngram"
 

@@ -123,7 +123,10 @@ def test_no_word_of_the_validation_or_test_rows_enters_a_vocabulary(tmp_path):
         parse(TrainJob, {"data": "p", "model": "bow"}), corpus, Local()
     ).known
     own = {
-        word for [text] in corpus.sample(200).to_pylist() for word in text.split() if "only" in word
+        word
+        for [text] in corpus.sample_texts(200).to_pylist()
+        for word in text.split()
+        if "only" in word
     }
     assert {term for term in known.to_pylist() if term.startswith(("only", "tested"))} == own
     assert len(own) == corpus.manifest.splits["train"] < 200

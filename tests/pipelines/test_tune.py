@@ -19,7 +19,7 @@ from textray.jobs import TrainJob
 from textray.run import corpus as preparing
 from textray.run import features, publish
 from textray.search import report
-from textray.search.tuning import SearchPolicy, SharedFeatures
+from textray.search.tuning import SharedFeatures, TunePolicy
 from textray.storage import paths
 from textray.tracking import registry, store
 from textray.training.step import TrainStep
@@ -43,7 +43,7 @@ def searched(corpus, tmp_path_factory):
             "tested": spy(patch, publish, "measure"),
             "kept": spy(
                 patch,
-                SearchPolicy,
+                TunePolicy,
                 "show_progress",
                 lambda p: len(paths.names_in(p.run.checkpoints)),
             ),

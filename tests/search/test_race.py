@@ -17,9 +17,11 @@ SMALL = CorpusStats(rows=4500, validation_rows=500, length=200, has_words=True)
 LABELS = np.random.default_rng(0).integers(0, 3, 4000)
 
 
-def entered(stats, all_rows=None, on_gpu=False, **options):
+def entered(stats, all_rows=None, on_gpu=False, began_on_gpu=None, **options):
     job = parse(TrainJob, {"data": "a.csv", **options})
-    candidates, reasons = choose_candidates(job, stats, all_rows or stats.rows, on_gpu)
+    candidates, reasons = choose_candidates(
+        job, stats, all_rows or stats.rows, on_gpu, began_on_gpu
+    )
     assert sorted([*(each.family for each in candidates), *reasons]) == sorted(FAMILIES)
     return {each.family: each.job for each in candidates}
 
@@ -39,6 +41,13 @@ def test_the_corpus_and_the_hardware_choose_the_candidates_and_the_cheapest_is_f
     assert list(entered(replace(SMALL, has_words=False))) == ["bayes", "ngram", "vdcnn", "crnn"]
     assert entered(SMALL, 10**6)["vdcnn"].model_settings.width == 0.25
     assert entered(SMALL, 10**6, on_gpu=True)["vdcnn"].model_settings.width == 1
+
+
+def test_a_race_that_resumes_on_other_hardware_keeps_its_candidates_settings():
+    for on_gpu in True, False:
+        assert entered(SMALL, 10**6, not on_gpu, began_on_gpu=on_gpu) == entered(
+            SMALL, 10**6, on_gpu
+        )
 
 
 def test_no_candidate_needs_a_download_and_a_rate_reaches_only_networks():

@@ -17,7 +17,7 @@ from textray.models import FAMILIES
 from textray.models.base import TrainingDefaults
 from textray.text.ragged import Examples
 from textray.training import checkpoint, loop
-from textray.training.checkpoint import STATE, Progress
+from textray.training.checkpoint import CHECKPOINT_FILE, Progress
 from textray.training.loop import TrainSpec
 from textray.training.schedule import Schedule
 
@@ -64,7 +64,7 @@ def test_a_run_that_crashes_after_every_step_is_the_unbroken_run(spec, family, r
 def test_a_pause_validates_and_changes_no_weight(spec):
     unbroken, paused = spec("unbroken"), spec("paused")
     group.fit_until(unbroken, None)
-    for pause, step in ({"pause_seconds": 0}, 1), ({"pause_step": 6}, 6), ({}, 2 * EPOCH):
+    for pause, step in ({"pause_after_seconds": 0}, 1), ({"pause_step": 6}, 6), ({}, 2 * EPOCH):
         group.fit_until(replace(paused, **pause), None)
         assert Progress.read(paused.checkpoint).last.step == step
     assert ending(paused)[1] == ending(unbroken)[1]
@@ -81,7 +81,7 @@ def test_three_workers_resume_exactly_and_validate_as_one_does(spec, tmp_path, m
     plan = [(unbroken, None) for unbroken, _ in pairs]
     plan += [(broken, step) for _, broken in pairs for step in (2, EPOCH, None)]
     uneven, moved = spec("uneven", validation=(100, 1)), spec("moved")
-    late = replace(spec("late"), schedule=replace(moved.schedule, epochs=99), pause_seconds=0)
+    late = replace(spec("late"), schedule=replace(moved.schedule, epochs=99), pause_after_seconds=0)
     group.run(3, tmp_path / "meeting", [*plan, (uneven, None), (moved, 3), (late, None)])
     assert Progress.read(late.checkpoint).last.step == loop.CLOCK_STEPS
     for unbroken, broken in pairs:
@@ -128,7 +128,7 @@ def test_a_crash_between_the_state_and_the_best_model_loses_neither(spec):
 
 
 def test_a_newer_checkpoint_is_refused(tmp_path):
-    (tmp_path / STATE).write_bytes(
+    (tmp_path / CHECKPOINT_FILE).write_bytes(
         safetensors.torch.save({}, {"progress": '{"format_version": 9}'})
     )
     with pytest.raises(TextrayError, match="format_version 9"):

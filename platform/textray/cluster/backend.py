@@ -29,11 +29,11 @@ Work: TypeAlias = Callable[["torch.device", Report], None]  # what a training wo
 SHARED_STORAGE = "a bucket, or a folder that every node mounts at the same path"
 
 
-class Trials(Protocol[T]):
+class TrialSource(Protocol[T]):
     """The driver's side of `Backend.run_trials`. `search/runner.py` implements it.
 
-    A trial is a series of segments of work. Each is asked for only when the trial's worker is ready
-    for it, so that it can depend on the other trials' results and on the time that is left.
+    A trial is a series of segments of work. Each is asked for only when the trial has a place
+    to run, so that it can depend on the other trials' results and on the time that is left.
     """
 
     def next_trial(self) -> T | None:
@@ -111,7 +111,7 @@ class Backend(ABC):
 
     @abstractmethod
     def run_trials(
-        self, trials: Trials[T], workers: Workers, concurrent: int, scratch: AnyPath
+        self, trials: TrialSource[T], workers: Workers, concurrent: int, scratch: AnyPath
     ) -> None:
         """Run `concurrent` trials at a time, each on such `workers`, until none is left."""
 
@@ -124,12 +124,15 @@ class Backend(ABC):
         """Return False only if it is sure that there are none, without importing torch."""
 
     @abstractmethod
-    def is_this_machine(self) -> bool:
+    def is_own_machine(self) -> bool:
         """Return whether it is this machine alone, with no other job on it."""
 
     @abstractmethod
-    def wait_for(self, workers: Workers, fewer_will_do: bool = False) -> Workers:
-        """Wait until the workers can start together, and return them, or as many as came."""
+    def wait_for(self, workers: Workers, up_to: int | None = None) -> Workers:
+        """Wait until the workers can start together, with the job's clock stopped.
+
+        With `up_to`, their number is not fixed: it returns as many as came, up to that.
+        """
 
     @abstractmethod
     def check_shared(self, needed: Sequence[SharedPath], workers: Workers | None = None) -> None:

@@ -26,6 +26,9 @@ class WorkerDied(TextrayError):
 class NodeLost(WorkerDied):
     """A worker went with its machine, which says nothing about the work."""
 
+    def __init__(self, message: str = "A node was lost.") -> None:
+        super().__init__(message)
+
 
 class NoNodes(TextrayError):
     """The nodes that a job waited for did not come in time."""
@@ -73,7 +76,7 @@ def is_lost_peer(error: Exception) -> bool:
     return isinstance(error, DistError) or (type(error) is RuntimeError and "gloo" in str(error))
 
 
-def may_pass(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Return whether the machine or the storage failed, and not the user or the code."""
     import torch
 
@@ -87,7 +90,7 @@ def may_pass(error: Exception) -> bool:
 
 def is_bug(error: Exception) -> bool:
     """Return whether the error is a fault in the code, which must be shown with its traceback."""
-    return not isinstance(error, TextrayError) and not may_pass(error)
+    return not isinstance(error, TextrayError) and not is_transient(error)
 
 
 class Retries:
@@ -97,15 +100,15 @@ class Retries:
         self.allowed = allowed
         self.used = 0
 
-    def take(self, error: Exception) -> bool:
+    def try_again(self, error: Exception) -> bool:
         """Return whether to try again after this error. A lost node costs no retry."""
         if isinstance(error, NodeLost):
             return True
-        if not may_pass(error) or self.used >= self.allowed:
+        if not is_transient(error) or self.used >= self.allowed:
             return False
         self.used += 1
         return True
 
-    def give_back(self) -> None:
+    def reset(self) -> None:
         """Allow all the retries again, since the training has saved new progress."""
         self.used = 0

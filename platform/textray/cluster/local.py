@@ -20,7 +20,7 @@ from typing import Any, Self, TypeVar
 
 from textray import console
 from textray.cluster import resources
-from textray.cluster.backend import Backend, Report, SharedPath, Trials, Work
+from textray.cluster.backend import Backend, Report, SharedPath, TrialSource, Work
 from textray.cluster.failures import FileFailure, WorkerDied, sendable
 from textray.cluster.resources import Machine, Workers
 from textray.corpus.chunks import Chunk, PendingChunks
@@ -86,7 +86,7 @@ class Local(Backend):
             self._end_processes()
 
     def run_trials(
-        self, trials: Trials[T], workers: Workers, concurrent: int, scratch: AnyPath
+        self, trials: TrialSource[T], workers: Workers, concurrent: int, scratch: AnyPath
     ) -> None:
         busy: dict[WorkerProcess, T] = {}
 
@@ -106,7 +106,8 @@ class Local(Backend):
                     process, message = self._inbox.get(timeout=POLL_SECONDS)
                 except Empty:
                     continue
-                if isinstance(message, WorkerDied):
+                if isinstance(message, Exception) and process in self._processes:
+                    # A failure may have broken the process for good, as a CUDA error does.
                     self._processes.remove(process)
                     process.end()
                 if process not in busy:
@@ -127,10 +128,10 @@ class Local(Backend):
     def may_have_gpus(self) -> bool:
         return True
 
-    def is_this_machine(self) -> bool:
+    def is_own_machine(self) -> bool:
         return True
 
-    def wait_for(self, workers: Workers, fewer_will_do: bool = False) -> Workers:
+    def wait_for(self, workers: Workers, up_to: int | None = None) -> Workers:
         return workers
 
     def check_shared(self, needed: Sequence[SharedPath], workers: Workers | None = None) -> None:

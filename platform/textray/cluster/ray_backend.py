@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from textray.clock import Clock
 from textray.cluster import ray_data, ray_nodes, ray_private, resources
-from textray.cluster.backend import Backend, Report, SharedPath, Trials, Work
+from textray.cluster.backend import Backend, Report, SharedPath, TrialSource, Work
 from textray.cluster.failures import FileFailure, NoNodes
 from textray.cluster.ray_nodes import NodeWait
 from textray.cluster.resources import Machine, Workers
@@ -50,7 +50,7 @@ class Ray(Backend):
         workers: Workers,
     ) -> Iterator[R | FileFailure]:
         first = self.wait_for(replace(workers, count=1))  # Ray Data asks for the others
-        node_wait = NodeWait(first, self.wait_minutes, self.clock)
+        node_wait = NodeWait(first, self.wait_minutes)
         return ray_data.map_chunks_in_actors(load, files, workers, while_idle=node_wait.check)
 
     def run_group(self, work: Work, workers: Workers, scratch: AnyPath, on_event: Report) -> None:
@@ -60,42 +60,39 @@ class Ray(Backend):
             self.wait_for(workers)
 
     def run_trials(
-        self, trials: Trials[T], workers: Workers, concurrent: int, scratch: AnyPath
+        self, trials: TrialSource[T], workers: Workers, concurrent: int, scratch: AnyPath
     ) -> None:
         from textray.cluster import ray_tune
 
-        node_wait = NodeWait(workers, self.wait_minutes, self.clock)
-        try:
-            ray_tune.run_trials(trials, workers, concurrent, scratch, node_wait)
-        finally:
-            self.clock.start()
+        ray_tune.run_trials(trials, workers, concurrent, scratch, self.wait_minutes, self.clock)
 
     def machines(self, hardware: Hardware) -> list[Machine]:
         machines = ray_nodes.at_full_size()
-        if self.is_this_machine() and "GPU" in machines[0] and hardware.device != "cpu":
+        if self.is_own_machine() and "GPU" in machines[0] and hardware.device != "cpu":
             # Ray also counts cards that this PyTorch cannot use.
             return [{**machines[0], "GPU": min(machines[0]["GPU"], resources.usable_gpus())}]
         if self._on_kuberay():
-            return machines + resources.machines_on_trust(hardware, machines)
+            return machines + resources.machines_assumed_addable(hardware, machines)
         return machines
 
     def may_have_gpus(self) -> bool:
         return self._on_kuberay() or any("GPU" in machine for machine in ray_nodes.at_full_size())
 
-    def is_this_machine(self) -> bool:
+    def is_own_machine(self) -> bool:
         return ray_nodes.is_embedded()
 
-    def wait_for(self, workers: Workers, fewer_will_do: bool = False) -> Workers:
-        if fewer_will_do and not self._on_kuberay():
-            # Nodes that were added or lost by hand change what the cluster can ever hold.
-            room = workers.room_on(ray_nodes.at_full_size())
-            workers = replace(workers, count=max(min(workers.count, room), 1))
+    def wait_for(self, workers: Workers, up_to: int | None = None) -> Workers:
+        if up_to:
+            room = workers.count
+            if not self._on_kuberay():  # nodes may have been added or lost since the job began
+                room = workers.room_on(ray_nodes.at_full_size())
+            workers = replace(workers, count=max(min(room, up_to), 1))
         self.clock.stop()
         try:
             ray_nodes.wait_for_room(workers, self.wait_minutes)
         except NoNodes:
             came = workers.room_on(ray_nodes.live().values())
-            if not (fewer_will_do and came):
+            if not (up_to and came):
                 raise
             say(f"There is room for only {came} of {workers.count} workers. Going on with those.")
             return self.wait_for(replace(workers, count=came))
@@ -122,7 +119,7 @@ class Ray(Backend):
 
     def _on_kuberay(self) -> bool:
         """KubeRay's operator can add nodes too, but does not tell a job which."""
-        return ray_private.on_kuberay() and not self.is_this_machine()
+        return ray_private.on_kuberay() and not self.is_own_machine()
 
 
 def _ask_nodes_to_look(needed: Sequence[SharedPath]) -> dict[str, list[str | None]]:

@@ -10,7 +10,6 @@ import yaml
 from ray.exceptions import RayError, RayTaskError
 from ray.util import placement_group, remove_placement_group
 
-from textray.clock import Clock
 from textray.cluster import ray_private, resources
 from textray.cluster.failures import NoNodes
 from textray.cluster.resources import Machine, Workers
@@ -82,28 +81,27 @@ def ask_others(question: Callable[[], R]) -> dict[str, R]:
     return answers
 
 
+def any_lost_since(dead_before: set[str]) -> bool:
+    """Return whether a node has died that was not among these, as `dead` gave them earlier."""
+    ask_others(lambda: None)  # it returns once Ray knows which nodes are dead
+    return bool(dead() - dead_before)
+
+
 class NodeWait:
-    """Limits the time for which the live nodes have no room for some workers.
+    """Limits the time for which the live nodes have no room for some workers. Ray sets none."""
 
-    Ray itself would wait without end. The job's clock is stopped for that time.
-    """
-
-    def __init__(self, needed: Workers, minutes: float, clock: Clock) -> None:
+    def __init__(self, needed: Workers, minutes: float) -> None:
         self.needed = needed
         self.minutes = minutes
-        self.clock = clock
         self._short_since: float | None = None
 
     def check(self) -> bool:
         """Return whether nodes are missing now, and raise if they have been for too long."""
         if self.needed.room_on(live().values()) >= self.needed.count:
-            if self._short_since is not None:
-                self._short_since = None
-                self.clock.start()
+            self._short_since = None
             return False
         if self._short_since is None:
             self._short_since = time.monotonic()
-            self.clock.stop()
             say(f"Waiting up to {self.minutes:g} min for nodes with room for {self.needed}.")
         elif time.monotonic() - self._short_since > 60 * self.minutes:
             raise NoNodes(
@@ -123,7 +121,7 @@ def wait_for_room(workers: Workers, minutes: float) -> None:
     if is_embedded():
         return
     reservation = placement_group([workers.each] * workers.count)
-    node_wait = NodeWait(workers, minutes, Clock())
+    node_wait = NodeWait(workers, minutes)
     polls_with_room = 0
     try:
         node_wait.check()

@@ -12,11 +12,13 @@ import tempfile
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray.train.torch
 from pyarrow.fs import FSSpecHandler, PyFileSystem
+from ray.exceptions import RayActorError
 from ray.train import PreemptionError, ScalingConfig, TrainingFailedError, WorkerGroupError
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.util.queue import Queue
@@ -26,7 +28,7 @@ from textray.cluster.backend import Report, Work
 from textray.cluster.failures import NodeLost, WorkerDied
 from textray.cluster.resources import Workers
 from textray.inference import devices
-from textray.storage.paths import AnyPath
+from textray.storage.paths import Any, castPath
 
 
 class WorkRaised(Exception):
@@ -41,9 +43,8 @@ def try_group(work: Work, workers: Workers, scratch: AnyPath, on_event: Report) 
     except TrainingFailedError as error:
         if ray_private.is_startup_timeout(error):
             return False
-        ray_nodes.ask_others(lambda: None)  # it returns once Ray knows which nodes are dead
-        if ray_nodes.dead() - dead_before or isinstance(error, PreemptionError):
-            raise NodeLost("A node was lost.") from error
+        if isinstance(error, PreemptionError) or ray_nodes.any_lost_since(dead_before):
+            raise NodeLost from error
         raise _first_cause(error) from None
     return True
 
@@ -71,8 +72,12 @@ def _run(work: Work, workers: Workers, scratch: AnyPath, on_event: Report) -> No
             raise WorkRaised(failures.sendable(error)) from error
 
     def relay_events() -> None:
-        for event in iter(events.get, None):
-            on_event(event)
+        try:
+            for event in iter(events.get, None):
+                on_event(event)
+        except Exception:
+            ray.kill(cast(Any, events.actor))  # so the next report fails, and that ends the group
+            raise
 
     logging.getLogger("ray.train").setLevel(logging.WARNING)
     with tempfile.TemporaryDirectory() as meeting_folder, ThreadPoolExecutor(1) as thread:
@@ -84,8 +89,9 @@ def _run(work: Work, workers: Workers, scratch: AnyPath, on_event: Report) -> No
         except SystemExit:  # Ray Train answers Ctrl-C by exiting as if all were well
             raise KeyboardInterrupt from None
         finally:
-            events.put(None)
-    relaying.result()
+            with suppress(RayActorError):
+                events.put(None)
+            relaying.result()  # if it failed, that is why the workers did
 
 
 def _trainer(

@@ -12,6 +12,7 @@ import tempfile
 import time
 import uuid
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from enum import Enum
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -21,9 +22,10 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
+from textray.clock import Clock
 from textray.cluster import local, ray_nodes, ray_private, ray_session
-from textray.cluster.backend import Report, Trials, Work
-from textray.cluster.failures import WorkerDied, sendable
+from textray.cluster.backend import Report, TrialSource, Work
+from textray.cluster.failures import NodeLost, WorkerDied, sendable
 from textray.cluster.ray_nodes import NodeWait
 from textray.cluster.resources import Workers
 from textray.storage.paths import AnyPath
@@ -35,10 +37,15 @@ CENSUS_SECONDS = 2.0  # between the driver's looks at the nodes
 
 
 def run_trials(
-    trials: Trials[T], workers: Workers, concurrent: int, scratch: AnyPath, node_wait: NodeWait
+    trials: TrialSource[T],
+    workers: Workers,
+    concurrent: int,
+    scratch: AnyPath,
+    wait_minutes: float,
+    clock: Clock,
 ) -> None:
-    """Run trials until none is running and no other is offered."""
-    driver = _Driver(trials, workers, concurrent, scratch, node_wait)
+    """Run trials until none is left. The clock is stopped while none of them has its workers."""
+    driver = _Driver(trials, workers, concurrent, scratch, wait_minutes, clock)
     variables = {
         **ray_private.TUNE_VARIABLES,
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -54,6 +61,7 @@ def run_trials(
     except tune.TuneError as error:  # Tune turns an error on the driver into text
         raise error.__context__ or error from None
     finally:
+        clock.start()
         ray.kill(driver.mailbox)
         ray_private.release_dead_reservations(wait_seconds=10)
     if not driver.has_ended:  # Tune answers Ctrl-C by returning
@@ -78,24 +86,37 @@ def _tuner(driver: "_Driver[Any]", folder: str) -> tune.Tuner:
     )
 
 
+class _Room(Enum):
+    """The events with which a trial of several workers says that it waits for them."""
+
+    AWAITED = "awaited"
+    FOUND = "found"
+
+
 class _Driver(Generic[T]):
     """Translates between Tune's trials and the caller's."""
 
     def __init__(
         self,
-        trials: Trials[T],
+        trials: TrialSource[T],
         workers: Workers,
         concurrent: int,
         scratch: AnyPath,
-        node_wait: NodeWait,
+        wait_minutes: float,
+        clock: Clock,
     ) -> None:
         self.trials = trials
         self.workers = workers
         self.concurrent = concurrent
         self.scratch = scratch
-        self.node_wait = node_wait
+        self.clock = clock
+        self.node_wait = NodeWait(workers, wait_minutes)
+        self.nodes_are_missing = False
+        self.shares_the_cluster = not ray_nodes.is_embedded()
         self.has_ended = False
         self.running: dict[str, T] = {}  # by Tune's id
+        self.waiting: set[str] = set()  # those of them that have no workers yet
+        self.dead_nodes_at_start: dict[str, set[str]] = {}
         self.last_census = 0.0
         self.mailbox_name = f"textray-mailbox-{uuid.uuid4().hex}"
         options = {"name": self.mailbox_name, **ray_nodes.pinned_to(ray_nodes.own())}
@@ -108,6 +129,8 @@ class _Driver(Generic[T]):
     def suggest(self, tune_id: str) -> Any:
         if len(self.running) < self.concurrent and (trial := self.trials.next_trial()) is not None:
             self.running[tune_id] = trial
+            self.waiting.add(tune_id)
+            self.dead_nodes_at_start[tune_id] = ray_nodes.dead()
             return {"mailbox": self.mailbox_name, "id": tune_id}
         self.has_ended = not self.running
         return Searcher.FINISHED if self.has_ended else None
@@ -117,10 +140,16 @@ class _Driver(Generic[T]):
             return
         trial = self.running[tune_id]
         for event in report["events"]:
-            self.trials.on_event(trial, event)
+            if event is _Room.AWAITED:
+                self.waiting.add(tune_id)
+            elif event is _Room.FOUND:
+                self.waiting.discard(tune_id)
+            else:
+                self.trials.on_event(trial, event)
         if report["errors"]:
             self.on_error(tune_id, report["errors"][0])
         elif report["is_idle"]:
+            self.waiting.discard(tune_id)
             if work := self.trials.next_segment(trial):
                 ray.get(self.mailbox.put.remote(tune_id, [ray.put(self._segment(work))]))
             else:
@@ -130,13 +159,23 @@ class _Driver(Generic[T]):
         if tune_id in self.running:
             self.trials.on_error(self.running.pop(tune_id), error)
 
+    def on_death(self, tune_id: str) -> None:
+        if tune_id in self.running:
+            node_was_lost = ray_nodes.any_lost_since(self.dead_nodes_at_start[tune_id])
+            self.on_error(tune_id, NodeLost() if node_was_lost else WorkerDied())
+
     def look_around(self) -> None:
         """Tune would wait without end for a node that never comes, or for CPUs never freed."""
         self.trials.show_progress()
         if time.monotonic() - self.last_census > CENSUS_SECONDS:
             self.last_census = time.monotonic()
-            self.node_wait.check()
+            self.nodes_are_missing = self.node_wait.check()
             ray_private.release_dead_reservations()
+        others_hold_the_nodes = self.shares_the_cluster and self.waiting >= self.running.keys()
+        if self.nodes_are_missing or others_hold_the_nodes:
+            self.clock.stop()
+        else:
+            self.clock.start()
 
     def _segment(self, work: Work) -> Any:
         if self.workers.count == 1:  # Ray Train would take seconds to start a group of one
@@ -149,8 +188,12 @@ def _run_in_a_group(
 ) -> None:
     from textray.cluster import ray_train
 
-    while not ray_train.try_group(work, workers, scratch, report):
+    while True:
+        report(_Room.AWAITED)
         ray_nodes.wait_for_room(workers, wait_minutes)
+        report(_Room.FOUND)
+        if ray_train.try_group(work, workers, scratch, report):
+            return
 
 
 class _Mailbox:
@@ -178,6 +221,7 @@ class _Trainable(tune.Trainable):
         self.mailbox = ray.get_actor(new_config["mailbox"])
         self.tune_id = new_config["id"]
         self.has_asked = False
+        self.has_failed = False
         self.segment: Future[None] | None = None
         return True
 
@@ -185,7 +229,11 @@ class _Trainable(tune.Trainable):
         if not self.has_asked:
             self.has_asked = True
             return {"events": [], "errors": [], "is_idle": True}
+        if self.has_failed:
+            # A failure may have broken the process for good, as a CUDA error does.
+            raise RuntimeError("This trial's work failed, so Tune must not use its process again.")
         if self.segment is None:
+            # Tune runs the callback between two steps, so no mail means that the trial has ended.
             mail: list[Any] = ray.get(self.mailbox.take.remote(self.tune_id))
             if not mail:
                 return {"events": [], "errors": [], "is_idle": False, "done": True}
@@ -198,6 +246,7 @@ class _Trainable(tune.Trainable):
                 self.segment.result()
             except Exception as error:
                 errors.append(sendable(error))
+                self.has_failed = True
             self.segment = None
         events = [self.events.get() for _ in range(self.events.qsize())]
         return {"events": events, "errors": errors, "is_idle": is_idle}
@@ -225,7 +274,7 @@ class _Callback(tune.Callback):
         self.driver.on_report(trial.trial_id, result)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self.driver.on_error(trial.trial_id, WorkerDied())  # the work's own errors are reported
+        self.driver.on_death(trial.trial_id)  # the work's own errors come in a report
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
         self.driver.look_around()

@@ -153,7 +153,7 @@ def launchable_machines(cluster_file: Mapping[str, Any]) -> list[Machine]:
     return sorted(machines, key=lambda machine: -machine.get("GPU", 0))[:most]
 
 
-def machines_on_trust(hardware: Hardware, machines: Sequence[Machine]) -> list[Machine]:
+def machines_assumed_addable(hardware: Hardware, machines: Sequence[Machine]) -> list[Machine]:
     """Return the least machines that must yet come, where a cluster hides what it can add."""
     require(
         hardware.device != "auto" or any("GPU" in machine for machine in machines),

@@ -48,7 +48,7 @@ class Scorers:
         if precision == "int8":
             require(hardware.device != "gpu", "int8 runs on CPUs. On a GPU, use --precision bf16.")
             require(
-                platform.machine() == "x86_64" or not backend.is_this_machine(),
+                platform.machine() == "x86_64" or not backend.is_own_machine(),
                 "int8 runs only on x86 CPUs. Leave --precision out.",
             )
             hardware = replace(hardware, device="cpu")
@@ -58,7 +58,7 @@ class Scorers:
 
     def for_rows(self, rows: int) -> Self:
         """Return no more scorers than so many rows keep busy, which may be this process alone."""
-        if self.backend.is_this_machine() and rows <= FEW_ROWS:
+        if self.backend.is_own_machine() and rows <= FEW_ROWS:
             return replace(self, backend=Local())
         if rows <= FIRST_ROWS:
             return replace(self, backend=Local(), device="cpu")  # this node may have no GPU

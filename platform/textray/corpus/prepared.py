@@ -112,7 +112,7 @@ class Prepared:
         """Return the test split, or without one the validation split, as input for a model."""
         return self.sources("test") or self.sources("validation")
 
-    def sample(self, rows: int) -> pa.LargeListArray:
+    def sample_texts(self, rows: int) -> pa.LargeListArray:
         """Read the first training texts, which are an even sample of them all."""
         texts: list[pa.Array] = []
         for path in self.shards("train"):
@@ -140,7 +140,7 @@ class Prepared:
                 break
         return TrainingHashes.of(order_hashes)
 
-    def part(self, rows: int, folder: AnyPath) -> Self:
+    def subset(self, rows: int, folder: AnyPath) -> Self:
         """Write a smaller corpus: `rows` training rows, no more for validation, and no test split.
 
         If that is all of the training rows, return this corpus itself.

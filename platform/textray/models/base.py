@@ -116,6 +116,7 @@ class WeightTable(nn.Embedding):
         self.damping = damping
 
     def reset_parameters(self) -> None:
+        """Start at zero, and not at torch's random weights."""
         nn.init.zeros_(self.weight)
 
 

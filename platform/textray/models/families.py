@@ -17,9 +17,9 @@ from textray.text.characters import Characters
 from textray.text.encoder import Encoder
 from textray.text.vocabulary import Vocabulary
 
-# The training rows from which each kind of network may beat the linear models.
+# The training rows from which each kind of network is worth its time in a race.
 CHARACTER_RACE_ROWS = 100_000
-WORD_RACE_ROWS = 2000
+WORD_RACE_ROWS = 1000
 
 
 class TrainingTexts(Protocol):
@@ -68,14 +68,14 @@ class Family:
     has_int8: ClassVar[bool] = False
 
     settings_type: type[Any]  # its own subclass of `ModelSettings`
-    plain: Callable[[Any, Any, int], Network]  # from its settings, an encoder and the class count
+    plain: Callable[[Any, Any, int], Network]  # builds it, from settings, encoder and classes
     space: dict[str, list[Any]]  # what `tune` searches by default
     encoder: Encoder  # before it is fitted; for a character network, the paper's
-    prefers_gpu: bool = True  # false if its work is hashing and counting, as a linear model's is
+    prefers_gpu: bool = True  # true of a network; a linear model's work is hashing and counting
     race: RaceEntry | None = None  # none if `auto` leaves it out
     race_on_gpu: RaceEntry | None = None  # if that differs
     lengths: range | None = None  # that it can be built for, if its length is fixed
-    fast: Callable[[Any, Kernels], nn.Module] = lambda network, _: network  # it takes ragged ids
+    fast: Callable[[Any, Kernels], nn.Module] = lambda network, _: network  # wraps it for speed
 
     @property
     def setting_names(self) -> set[str]:
@@ -176,7 +176,7 @@ class WordFamily(Family):
         if not has_words:
             return "the tokenizer finds no words in this script"
         if self.prefers_gpu and rows < WORD_RACE_ROWS:
-            return f"word networks seldom win below {WORD_RACE_ROWS:,} rows"
+            return f"word networks add little below {WORD_RACE_ROWS:,} rows"
         return None
 
 

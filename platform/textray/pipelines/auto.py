@@ -72,20 +72,25 @@ def _check_hardware(backend: Backend, job: TrainJob) -> Workers:
 
 def _begin(run: OpenRun[RaceState], budget: float) -> None:
     features.check_class_weights(run.job, run.corpus)
-    state = run.resumed or run.new_state(rows=CorpusStats.of(run.corpus).rows_within(budget))
+    state = run.resumed or run.new_state(
+        rows=CorpusStats.of(run.corpus).rows_within(budget),
+        began_on_gpu=run.workers.device == "gpu",
+    )
     if state.rows < run.corpus.manifest.splits["train"]:
         # Preparing a huge corpus may take longer than any budget, so it does not count.
-        run.clock.add(state.seconds - run.clock.spent())
+        run.clock.set(state.seconds)
     run.begin(state, {"model": AUTO, **run.job.changes()})
 
 
 def _run_race(run: OpenRun[RaceState], budget: float) -> tuple[Race, dict[str, Candidate]]:
-    corpus = run.corpus.part(run.state.rows, run.scratch / "sample")
+    corpus = run.corpus.subset(run.state.rows, run.scratch / "sample")
     stats = CorpusStats.of(corpus)
     sample = None if corpus is run.corpus else stats.rows
     folds = [corpus.fold(number, run.scratch / f"fold-{number}") for number in range(stats.folds)]
     all_rows = run.corpus.manifest.splits["train"]
-    candidates, left_out = choose_candidates(run.job, stats, all_rows, run.workers.device == "gpu")
+    candidates, left_out = choose_candidates(
+        run.job, stats, all_rows, run.workers.device == "gpu", run.state.began_on_gpu
+    )
 
     # Each candidate has one worker, and `--workers` is the number of candidates at a time.
     families = [candidate.family for candidate in candidates]
@@ -104,10 +109,10 @@ def _run_race(run: OpenRun[RaceState], budget: float) -> tuple[Race, dict[str, C
     with bar("Racing", len(candidates)) as move_bar:
         policy = RacePolicy(run, candidates, [corpus, *folds], workers, deadline, move_bar)
         runner = TrialRunner(run, policy, workers)
-        runner.run(concurrent)
+        runner.run_all(concurrent)
     if not policy.finished:
         family, reason = next(iter(policy.dropped.items()))
-        raise runner.give_up(f"The race gave no model. As for {family}, {reason}.")
+        raise runner.discard_run(f"The race gave no model. As for {family}, {reason}.")
 
     race = Race(
         budget=budget,

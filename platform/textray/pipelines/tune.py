@@ -11,7 +11,7 @@ from textray.run.publish import Training, publish
 from textray.search import report, space, tuning
 from textray.search.runner import TrialRunner
 from textray.search.trials import Trial, ranked
-from textray.search.tuning import SearchPolicy, SearchState, SharedFeatures
+from textray.search.tuning import SharedFeatures, TunePolicy, TuneState
 from textray.tracking import runs
 from textray.training import checkpoint
 from textray.training.checkpoint import Progress
@@ -33,7 +33,7 @@ def tune(job: TuneJob) -> Tuning:
     """Search the job's space, register the model that validates best, and report on the rest."""
     with open_run(
         job.common,
-        SearchState,
+        TuneState,
         key=tuning.search_key(job),
         time_limit=job.limits.budget,
         choose_workers=lambda backend, common: _trial_workers(job, backend, common)[0],
@@ -44,11 +44,11 @@ def tune(job: TuneJob) -> Tuning:
         _begin(job, run)
         corpus = run.corpus
         if job.limits.sample:
-            corpus = corpus.part(job.limits.sample, run.scratch / "sample")
-        shared = SharedFeatures(job, run, corpus)
+            corpus = corpus.subset(job.limits.sample, run.scratch / "sample")
+        features = SharedFeatures(job, run, corpus)
 
-        ranking = _search(job, run, shared)
-        winner = _publish_winner(job, run, shared, ranking[0])
+        ranking = _search(job, run, features)
+        winner = _publish_winner(job, run, features, ranking[0])
         _log_summary(run, winner, ranking)
 
         folder = run.store.storage / "searches" / f"{run.name}-{run.tracker.id[:8]}"
@@ -73,7 +73,7 @@ def _trial_workers(job: TuneJob, backend: Backend, common: TrainJob) -> tuple[Wo
     return backend.choose_trial_workers(common.hardware, families, trials, job.limits.concurrent)
 
 
-def _begin(job: TuneJob, run: OpenRun[SearchState]) -> None:
+def _begin(job: TuneJob, run: OpenRun[TuneState]) -> None:
     state = run.resumed or run.new_state(encoders=tuning.fit_encoders(job, run))
     run.begin(state, {f"space.{key}": space.as_typed(axis) for key, axis in job.space.items()})
     run.tracker.set_tags(
@@ -81,7 +81,7 @@ def _begin(job: TuneJob, run: OpenRun[SearchState]) -> None:
     )  # a resume may change them, and a parameter cannot change
 
 
-def _search(job: TuneJob, run: OpenRun[SearchState], shared: SharedFeatures) -> list[Trial]:
+def _search(job: TuneJob, run: OpenRun[TuneState], features: SharedFeatures) -> list[Trial]:
     """Run the trials, and return them with the winner first."""
     workers, concurrent = _trial_workers(job, run.backend, run.job)
     ends_by_time = space.has_ranges(job.space) and job.limits.budget and not job.limits.trials
@@ -95,29 +95,37 @@ def _search(job: TuneJob, run: OpenRun[SearchState], shared: SharedFeatures) -> 
     say(f"with {' and '.join(limits)}: {concurrent} at a time, each on {workers}.")
 
     with report.live_table(run.clock, planned) as screen:
-        runner = TrialRunner(run, SearchPolicy(job, run, shared, screen), workers)
-        runner.run(concurrent)
+        runner = TrialRunner(run, TunePolicy(job, run, features, screen), workers)
+        runner.run_all(concurrent)
     ranking = ranked(run.state.trials)
     best = ranking[0]
     if not best.has_model:
-        raise runner.give_up(f"No trial gave a model. Trial {best.number}: {best.reason}")
+        raise runner.discard_run(f"No trial gave a model. Trial {best.number}: {best.reason}")
     return ranking
 
 
 def _publish_winner(
-    job: TuneJob, run: OpenRun[SearchState], shared: SharedFeatures, best: Trial
+    job: TuneJob, run: OpenRun[TuneState], features: SharedFeatures, best: Trial
 ) -> Training:
     """Publish it in the winner's own MLflow run, which has its settings and curves."""
     folder = run.state.best_model(run.checkpoints)
-    model = checkpoint.best_model(folder, shared.model_config(space.job_at(job, best.params)))
+    model = checkpoint.best_model(folder, features.model_config(space.job_at(job, best.params)))
     validated = Progress.read(folder).best
     assert validated
+    hardware = replace(run.job.hardware, workers=None)  # that number is for each trial
     run_name = space.describe(best.params)
     with runs.started(run_name, best.run_id, run.tracker.wait_minutes, run.tracker.id) as tracker:
-        return publish(run, model, step=validated.step, sample=shared.corpus, tracker=tracker)
+        return publish(
+            run,
+            model,
+            step=validated.step,
+            sample=features.corpus,
+            tracker=tracker,
+            hardware=hardware,
+        )
 
 
-def _log_summary(run: OpenRun[SearchState], winner: Training, ranking: list[Trial]) -> None:
+def _log_summary(run: OpenRun[TuneState], winner: Training, ranking: list[Trial]) -> None:
     chosen = {f"best.{key}": space.as_typed(value) for key, value in ranking[0].params.items()}
     run.tracker.set_tags({"best_run_id": winner.run_id, "model": winner.model, **chosen})
     figures = winner.validation.scalars("best_validation")

@@ -188,7 +188,7 @@ class _Texts:
     scratch_owner: AnyPath | None = None  # a folder of this job's, after which to name its own
 
     def sample(self) -> pa.LargeListArray:
-        return self.corpus.sample(SAMPLE_ROWS)
+        return self.corpus.sample_texts(SAMPLE_ROWS)
 
     def tell_user(self, message: str) -> None:
         say(message)

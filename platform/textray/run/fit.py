@@ -1,8 +1,10 @@
 """Training one network in a run: start its workers, follow them, and restart them if need be."""
 
 import math
+import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -11,7 +13,7 @@ from textray import models
 from textray.cluster.failures import NodeLost, Retries, WorkerDied, describe
 from textray.cluster.resources import Workers
 from textray.console import bar, duration, say
-from textray.errors import TextrayError, require
+from textray.errors import TextrayError, WriteFailure, require
 from textray.inference import network
 from textray.inference.config import ModelConfig
 from textray.jobs import TrainJob
@@ -19,15 +21,15 @@ from textray.run import features
 from textray.run.lifecycle import OpenRun
 from textray.run.publish import Training, publish, time_for_training
 from textray.run.state import TrainState
-from textray.tracking.runs import Run
+from textray.tracking.runs import Tracker
 from textray.training import checkpoint, loop
 from textray.training.batches import rows_in
 from textray.training.checkpoint import Progress, Validated
-from textray.training.loop import Checked, Event, Timed, Trained, TrainSpec
+from textray.training.loop import Event, Timed, Trained, TrainSpec, WayChosen
 from textray.training.schedule import Schedule
 
 USEFUL_ROWS = 128  # of each batch, for a worker that has a GPU. With fewer, it mostly waits.
-LEAST_SHARE = 0.25  # of a time limit, that training gets however long all else took
+LEAST_TIME_SHARE = 0.25  # of a time limit, that training gets however long all else took
 
 
 def fit_and_publish(run: OpenRun[TrainState]) -> Training:
@@ -65,19 +67,21 @@ def fit_and_publish(run: OpenRun[TrainState]) -> Training:
 
 def fit_with_retries(run: OpenRun[TrainState], spec: TrainSpec) -> Progress:
     """Train to the end. Workers that a machine failed start again from the checkpoint."""
-    wanted = useful_workers(run.job, run.workers, spec.schedule)
-    check_batch_size(spec, wanted)
+    up_to = most_useful_workers(run.job, run.workers, spec.schedule)
+    check_batch_size(spec, min(run.workers.count, up_to or run.workers.count))
     retries = Retries(run.job.recovery.retries)
     progress = Progress.read(spec.checkpoint)
     while not progress.finished:
-        workers = run.wait_for_workers(wanted, fewer_will_do=run.job.hardware.workers is None)
+        workers = run.wait_for_workers(run.workers, up_to)
         try:
-            _run_workers(run, replace(spec, seconds=_seconds_left(run, progress)), workers)
+            _run_workers(
+                run, replace(spec, finish_within_seconds=_seconds_left(run, progress)), workers
+            )
         except Exception as error:
             step = Progress.read(spec.checkpoint).step
             if step > progress.step:
-                retries.give_back()
-            if not retries.take(error):
+                retries.reset()
+            if not retries.try_again(error):
                 if isinstance(error, WorkerDied):
                     raise WorkerDied(f"A worker failed, with no retry left. {error}") from None
                 raise
@@ -91,27 +95,28 @@ def fit_with_retries(run: OpenRun[TrainState], spec: TrainSpec) -> Progress:
     return progress
 
 
-def useful_workers(job: TrainJob, workers: Workers, schedule: Schedule) -> Workers:
-    """Return no more workers than a batch keeps busy, unless the user chose their number."""
-    # A network on CPUs is so slow that even a few rows each are worth sharing.
-    is_network_on_cpus = workers.device == "cpu" and models.family(job.model).prefers_gpu
+def most_useful_workers(job: TrainJob, workers: Workers, schedule: Schedule) -> int | None:
+    """Return the most workers that a batch keeps busy, or None if the user chose their number."""
+    if job.hardware.workers:
+        return None
+    if workers.device == "cpu" and models.family(job.model).prefers_gpu:
+        return sys.maxsize  # a network on CPUs is so slow that a few rows each are worth sharing
     useful = max(schedule.batch_size // USEFUL_ROWS, 1)
-    if job.hardware.workers or is_network_on_cpus or useful >= workers.count:
-        return workers
-    say(
-        f"Using {useful} of {workers.count} {'GPUs' if workers.device == 'gpu' else 'nodes'}: "
-        f"a batch of {schedule.batch_size:,} rows keeps no more busy. "
-        "To use more, raise batch_size or pass --workers."
-    )
-    return replace(workers, count=useful)
+    if useful < workers.count:
+        say(
+            f"Using {useful} of {workers.count} {'GPUs' if workers.device == 'gpu' else 'nodes'}: "
+            f"a batch of {schedule.batch_size:,} rows keeps no more busy. "
+            "To use more, raise batch_size or pass --workers."
+        )
+    return useful
 
 
-def check_batch_size(spec: TrainSpec, workers: Workers) -> None:
+def check_batch_size(spec: TrainSpec, workers: int) -> None:
     """Refuse a batch that has fewer rows than there are workers."""
     smallest = rows_in(1, sum(shard.rows for shard in spec.train), spec.schedule.batch_size)
     require(
-        smallest >= workers.count,
-        f"A batch of {smallest} cannot be shared by {workers.count} workers. Raise batch_size.",
+        smallest >= workers,
+        f"A batch of {smallest} cannot be shared by {workers} workers. Raise batch_size.",
     )
 
 
@@ -130,14 +135,14 @@ def model_params(
     }
 
 
-def log_event(tracker: Run, event: Event) -> None:
+def log_event(tracker: Tracker, event: Event) -> None:
     """Add what a worker reported to an MLflow run."""
     match event:
         case Trained(step, loss, speed, lr):
             tracker.log_metrics({"train_loss": loss, "rows_per_second": speed, "lr": lr}, step)
         case Timed(step, speed):
             tracker.log_metrics({"scored_rows_per_second": speed}, step)
-        case Checked(_, way, note):
+        case WayChosen(_, way, note):
             tracker.set_tags({"step": way})
             if note:
                 say(note, "yellow")
@@ -163,7 +168,8 @@ def _seconds_left(run: OpenRun[TrainState], progress: Progress) -> float:
     limit = run.clock.limit
     if limit is None:
         return math.inf
-    least = LEAST_SHARE * limit * (1 - progress.time_share)
+    # The floor shrinks with the share that has been trained, so that a retry does not renew it.
+    least = LEAST_TIME_SHARE * limit * (1 - progress.time_share)
     return max(time_for_training(limit) - run.clock.spent(), least)
 
 
@@ -178,7 +184,9 @@ def _run_workers(run: OpenRun[TrainState], spec: TrainSpec, workers: Workers) ->
             log_event(run.tracker, event)
             screen.show(event)
             if isinstance(event, Validated):
-                run.save(run.state)  # for the time spent, should this process be killed
+                # The time spent, should this process be killed. It is not worth stopping for.
+                with suppress(WriteFailure):
+                    run.save(run.state)
 
         run.backend.run_group(partial(loop.fit, spec), workers, run.scratch, on_event)
 

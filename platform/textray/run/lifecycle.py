@@ -44,20 +44,16 @@ class OpenRun(Generic[S]):
     workers: Workers  # of the training, or of one trial
     clock: Clock
     scratch: AnyPath  # a folder that every node sees, and that is removed when the command ends
-    shared: list[SharedPath]  # what a node must see to take part
+    must_be_visible: list[SharedPath]  # what a node must see to take part
     store: StateStore[S]
-    tracker: runs.Run  # in MLflow
+    resumed: S | None  # the state that an earlier command left, if there was one
+    tracker: runs.Tracker  # in MLflow
     began: float  # when this command did, as `time.monotonic` counts
 
     @property
     def job(self) -> TrainJob:
         """The job, with the family and settings of its `--from` model filled in."""
         return self.inputs.job
-
-    @property
-    def resumed(self) -> S | None:
-        """The state that an earlier command left. Ask for it before `begin`."""
-        return self.store.state
 
     @property
     def state(self) -> S:
@@ -82,7 +78,10 @@ class OpenRun(Generic[S]):
         )
 
     def begin(self, state: S, params: Mapping[str, Any]) -> None:
-        """Describe the run in MLflow, and save its state, unless an earlier command did both."""
+        """Describe the run in MLflow, and save its state, unless an earlier command did both.
+
+        If MLflow has lost that command's run, the new one that took its place is described.
+        """
         if self.resumed and self.resumed.run_id == self.tracker.id:
             return
         self.tracker.log_params({**params, **corpus_params(self.corpus)})
@@ -92,16 +91,16 @@ class OpenRun(Generic[S]):
             self.tracker.attach_file(rejects)
             say(f"The MLflow run's {REJECTS} has each rejected record's file and row.")
         self.save(replace(state, run_id=self.tracker.id))
-        self.store.clear_given_up()
+        self.store.clear_set_aside()
 
     def save(self, state: S) -> None:
         """Save the state, with the time that has been spent."""
         self.store.save(replace(state, seconds=self.clock.spent()))
 
-    def wait_for_workers(self, workers: Workers, fewer_will_do: bool = False) -> Workers:
+    def wait_for_workers(self, workers: Workers, up_to: int | None = None) -> Workers:
         """Wait for the workers with the clock stopped, and check what their nodes can see."""
-        workers = self.backend.wait_for(workers, fewer_will_do)
-        self.backend.check_shared(self.shared)
+        workers = self.backend.wait_for(workers, up_to)
+        self.backend.check_shared(self.must_be_visible)
         return workers
 
     def command_seconds(self) -> float:
@@ -141,8 +140,8 @@ def open_run(
             shared = inputs.shared_paths(store.storage, folder)
             workers = choose_workers(backend, inputs.job)
             corpus = _load_corpus(inputs, backend, workers, shared, folder)
-            if store.give_up_unless_made_from(corpus):
-                # The inputs were those of the run that is now given up.
+            if store.set_aside_unless_made_from(corpus):
+                # The inputs were those of the run that is now set aside.
                 inputs = gather_inputs(job, None, variants)
                 workers = choose_workers(backend, inputs.job)
                 corpus = _load_corpus(inputs, backend, workers, shared, folder)
@@ -157,8 +156,9 @@ def open_run(
                     workers=workers,
                     clock=clock,
                     scratch=folder,
-                    shared=shared,
+                    must_be_visible=shared,
                     store=store,
+                    resumed=store.state,
                     tracker=tracker,
                     began=began,
                 )
@@ -170,7 +170,7 @@ def open_child_run(parent: OpenRun[Any], job: TrainJob) -> Iterator[OpenRun[Trai
     """Resume or start a training on the parent's corpus and backend, with no time limit."""
     clock = Clock()
     with StateStore.locked(TrainState, command_key(job), job.recovery) as store:
-        store.give_up_unless_made_from(parent.corpus)
+        store.set_aside_unless_made_from(parent.corpus)
         wait_minutes = job.hardware.wait_minutes
         with _tracked(parent.name, store, clock, wait_minutes, parent.tracker.id) as tracker:
             yield replace(
@@ -180,6 +180,7 @@ def open_child_run(parent: OpenRun[Any], job: TrainJob) -> Iterator[OpenRun[Trai
                 clock=clock,
                 scratch=parent.scratch / "child",
                 store=store,
+                resumed=store.state,
                 tracker=tracker,
             )
         store.remove()
@@ -209,7 +210,7 @@ def _load_corpus(
 @contextmanager
 def _tracked(
     name: str, store: StateStore[S], clock: Clock, wait_minutes: float, parent: str | None = None
-) -> Iterator[runs.Run]:
+) -> Iterator[runs.Tracker]:
     """Yield the MLflow run: the saved state's, if MLflow still has it, or else a new one.
 
     The clock takes up the saved state's time, and leaves its own there if the block fails.

@@ -23,11 +23,12 @@ from textray.inference.classifier import Classifier
 from textray.inference.config import Calibration, StoredModel
 from textray.inference.drift import Baseline, Profiler, known_characters
 from textray.inference.engine import record_ranges, softmax
+from textray.jobs import Hardware
 from textray.report import page
 from textray.report.evaluation import Evaluation, EvaluationSums, measure
 from textray.run.lifecycle import OpenRun
 from textray.tracking import registry, store
-from textray.tracking.runs import Run
+from textray.tracking.runs import Tracker
 from textray.training.metrics import Metrics, fit_temperatures
 
 REPORT = "report.html"
@@ -77,17 +78,19 @@ def publish(
     *,
     step: int = 0,
     sample: Prepared | None = None,
-    tracker: Run | None = None,
+    tracker: Tracker | None = None,
+    hardware: Hardware | None = None,
     has_temperature: bool = False,
 ) -> Training:
     """Register the model, and log its results at `step`.
 
-    A search passes the `sample` of the corpus that the model trained on, and the `tracker` of the
-    trial. A race has fitted the temperature already, on more rows than the validation split.
+    A search passes the `sample` of the corpus that the model trained on, the `tracker` of the
+    trial, and the `hardware` to score on. A race has fitted the temperature already, on more rows
+    than the validation split.
     """
     corpus = sample or run.corpus
     tracker = tracker or run.tracker
-    scorers = Scorers.choose(run.backend, run.job.hardware, model.families)
+    scorers = Scorers.choose(run.backend, hardware or run.job.hardware, model.families)
 
     if run.inputs.base:  # it has learned from those rows too
         model = replace(model, seen=run.inputs.base.seen)
@@ -143,7 +146,7 @@ def _calibrate(
         logits = logits / temperature
     probabilities = softmax(logits)
 
-    known = known_characters(config.encoder, corpus.sample(ALPHABET_ROWS))
+    known = known_characters(config.encoder, corpus.sample_texts(ALPHABET_ROWS))
     profiler = Profiler(config.encoder, config.labels, known)
     profile = profiler.profile(profiler.sums(rows["fields"], probabilities))
     seen = corpus.seen() | model.seen if model.seen else corpus.seen()
@@ -176,7 +179,7 @@ def _calibrate_int8(
 ) -> Calibration:
     """Take the ranges from training rows, and measure what they cost on the validation texts."""
     with bar("Calibrating int8"), devices.threads(resources.own_cores()):
-        ids = model.config.encoder(corpus.sample(INT8_ROWS))
+        ids = model.config.encoder(corpus.sample_texts(INT8_ROWS))
         ranges = record_ranges(model.config.family, network.restore(model), ids)
         unmeasured = Calibration(ranges, fp32_accuracy, accuracy=None)
         if not onednn.has_int8():
@@ -186,7 +189,7 @@ def _calibrate_int8(
 
 
 def _measure_champion(
-    name: str, corpus: Prepared, scorers: Scorers, tracker: Run, step: int
+    name: str, corpus: Prepared, scorers: Scorers, tracker: Tracker, step: int
 ) -> ChampionResult | None:
     """The new model is registered by now, so a champion that cannot be measured fails nothing."""
     try:
@@ -206,7 +209,7 @@ def _measure_split(
 
 
 def _log_evaluation(
-    tracker: Run, prefix: str, sums: EvaluationSums, model: StoredModel, step: int
+    tracker: Tracker, prefix: str, sums: EvaluationSums, model: StoredModel, step: int
 ) -> Evaluation:
     evaluation = sums.evaluation(model.config.labels)
     tracker.log_metrics(evaluation.scalars(prefix), step)

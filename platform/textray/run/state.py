@@ -25,7 +25,7 @@ from textray.storage import folders, paths
 from textray.storage.folders import Confirm
 from textray.storage.paths import AnyPath
 from textray.tracking import registry, runs
-from textray.training.checkpoint import STATE, Progress
+from textray.training.checkpoint import CHECKPOINT_FILE, Progress
 from textray.training.schedule import Schedule
 
 UNTELLING_NAMES = ("", "train", "all", "data")  # of files and folders, which name no model
@@ -40,7 +40,7 @@ class RunState(ABC):
     NOUN: ClassVar[str]  # what the user knows such a run as
 
     run_id: str  # in MLflow
-    checkpoint: str  # the name of its folder of checkpoints
+    checkpoint: str  # names its folder of checkpoints: its first MLflow id, even if that is lost
     files: list[FileFingerprint]
     fingerprint: str  # of the prepared corpus
     base: str | None  # the version that `--from` meant
@@ -95,7 +95,7 @@ class TrainState(RunState):
         return checkpoints
 
     def keep_only_best_model(self, checkpoints: AnyPath) -> None:
-        paths.remove(checkpoints / STATE)
+        paths.remove(checkpoints / CHECKPOINT_FILE)
 
 
 S = TypeVar("S", bound=RunState)
@@ -111,7 +111,7 @@ class StateStore(Generic[S]):
         self.confirm_lock = confirm
         self.state: S | None = None
         self._file = folder / kind.FILE
-        self._given_up: S | None = None
+        self._set_aside_state: S | None = None
         if self._file.exists():
             self.state = kind.from_json(paths.read_document(self._file, kind.FORMAT_VERSION))
 
@@ -126,7 +126,7 @@ class StateStore(Generic[S]):
         with folders.locked(folder, refusal) as confirm:
             store = cls(kind, storage, folder, confirm)
             if store.state and (reason := _reason_not_to_resume(store.state, recovery)):
-                store._give_up(reason)
+                store._set_aside(reason)
             try:
                 yield store
             except BaseException:
@@ -138,11 +138,11 @@ class StateStore(Generic[S]):
         """Return the folder of a run's checkpoints."""
         return self.storage / "checkpoints" / state.checkpoint
 
-    def give_up_unless_made_from(self, corpus: Prepared) -> bool:
-        """Give up a saved run that trained on other rows, and return whether there was one."""
+    def set_aside_unless_made_from(self, corpus: Prepared) -> bool:
+        """Set aside a saved run that trained on other rows, and return whether there was one."""
         if not self.state or self.state.fingerprint == corpus.manifest.fingerprint:
             return False
-        self._give_up("its rows were others")
+        self._set_aside("its rows were others")
         return True
 
     def save(self, state: S) -> None:
@@ -151,11 +151,11 @@ class StateStore(Generic[S]):
         paths.write_document(self._file, state.FORMAT_VERSION, asdict(state))
         self.state = state
 
-    def clear_given_up(self) -> None:
-        """Clear the run that was given up. Call it once the new one is saved, which may fail."""
-        if self._given_up:
-            self._given_up.keep_only_best_model(self.checkpoints_of(self._given_up))
-            runs.abandon(self._given_up.run_id)
+    def clear_set_aside(self) -> None:
+        """Clear the run that was set aside. Call it once the new one is saved, which may fail."""
+        if self._set_aside_state:
+            self._set_aside_state.keep_only_best_model(self.checkpoints_of(self._set_aside_state))
+            runs.abandon(self._set_aside_state.run_id)
 
     def remove(self) -> None:
         """Remove the state and the checkpoints, so that the same command starts a new run."""
@@ -165,10 +165,10 @@ class StateStore(Generic[S]):
         if state:
             paths.remove_folder(self.checkpoints_of(state))
 
-    def _give_up(self, reason: str) -> None:
+    def _set_aside(self, reason: str) -> None:
         assert self.state
         say(f"Not resuming the unfinished {self.state.NOUN} {self.state.run_id}: {reason}.")
-        self._given_up = self.state
+        self._set_aside_state = self.state
         self.state = None
 
     def _say_how_to_go_on(self) -> None:

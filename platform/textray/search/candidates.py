@@ -34,7 +34,7 @@ from textray.text.thesaurus import Thesaurus
 from textray.training import checkpoint, loop
 from textray.training.batches import first_rows
 from textray.training.checkpoint import Progress
-from textray.training.loop import Checked, Event, Trained, TrainSpec
+from textray.training.loop import Event, Trained, TrainSpec, WayChosen
 from textray.training.schedule import Schedule
 
 # A race takes so many characters for each second of its time limit, and at least so many in all.
@@ -131,17 +131,23 @@ class Candidate:
 
 
 def choose_candidates(
-    asked: TrainJob, stats: CorpusStats, all_rows: int, on_gpu: bool
+    asked: TrainJob,
+    stats: CorpusStats,
+    all_rows: int,
+    on_gpu: bool,
+    began_on_gpu: bool | None = None,
 ) -> tuple[list[Candidate], dict[str, str]]:
     """Return the candidates, the cheapest first, and the reason for leaving out each other family.
 
-    `all_rows` is the number of training rows, of which `stats` may describe only a sample.
+    `all_rows` is the number of training rows, of which `stats` may describe only a sample. A race
+    that resumes on other hardware keeps the settings that it began with, to fit its checkpoints.
     """
+    gpu_settings = on_gpu if began_on_gpu is None else began_on_gpu
     candidates = []
     unsuited = {}
     outdone = {}
     for name, family in models.FAMILIES.items():
-        entry = family.race_on_gpu if on_gpu and family.race_on_gpu else family.race
+        entry = family.race_on_gpu if gpu_settings and family.race_on_gpu else family.race
         if entry is None:
             outdone[name] = "a relative is usually as accurate for the time"
         elif reason := family.reason_not_to_race(all_rows, stats.has_words):
@@ -172,7 +178,7 @@ class CandidateFit:
 
     def __call__(self, device: torch.device, report: Report) -> None:
         def report_steps(event: Event) -> None:
-            if isinstance(event, Trained | Checked):  # its validation is on training rows
+            if isinstance(event, Trained | WayChosen):  # its validation is on training rows
                 report(event)
 
         clock = Clock(self.seconds)
@@ -209,20 +215,25 @@ class CandidateFit:
         config, pretrained = self._features
         shards = features.encode(corpus, config.encoder, self.scratch, Local())
         few_rows = next(first_rows(shards.train, 8))
-        token_validation = IdShard.write(self.scratch / "few", few_rows, len(config.labels))
+        dummy_validation = IdShard.write(self.scratch / "few", few_rows, len(config.labels))
         usual = features.schedule_for(self.job, corpus)
+        one_long_epoch = replace(
+            usual, epochs=1, epoch_steps=usual.steps, validate_every=usual.steps
+        )
         spec = features.train_spec(
             self.job,
             config,
-            replace(usual, epochs=1, epoch_steps=usual.steps, validate_every=usual.steps),
-            IdShards(shards.train, [token_validation]),
+            one_long_epoch,
+            IdShards(shards.train, [dummy_validation]),
             checkpoint=self.out / f"fit-{number}",
             pretrained=pretrained,
             thesaurus=self.thesaurus,
         )
         rows_left = [each.manifest.splits["train"] for each in self.corpora[number:]]
         own_share = rows_left[0] / sum(rows_left)
-        return replace(spec, seconds=max(clock.left() * LEARNING_SHARE * own_share, 1))
+        return replace(
+            spec, finish_within_seconds=max(clock.left() * LEARNING_SHARE * own_share, 1)
+        )
 
     def _answer(
         self, number: int, corpus: Prepared, model: StoredModel, device: torch.device

@@ -17,10 +17,10 @@ from textray.run.state import RunState
 from textray.search.candidates import ANSWERS, Candidate, CandidateFit, held_out_rows, read_answers
 from textray.search.runner import Proposal
 from textray.storage.paths import AnyPath
-from textray.tracking.runs import Run
+from textray.tracking.runs import Tracker
 from textray.training.loop import Event
 
-LEAST_SHARE = 0.25  # of its training, that a network must have time for
+LEAST_TRAINING_SHARE = 0.25  # of its training, that a network must have time for
 LEAST_SECONDS = 20  # that a candidate gets once it starts
 SET_UP_SECONDS = 20  # for a network's vocabulary and vectors, and a process to start
 
@@ -34,6 +34,7 @@ class RaceState(RunState):
     NOUN = "race"
 
     rows: int  # the most to train on: all, or a sample
+    began_on_gpu: bool | None = None  # which decides its candidates' settings, on any hardware
     running: dict[str, str] = field(default_factory=dict)  # the MLflow run of each
     finished: list[str] = field(default_factory=list)
     dropped: dict[str, str] = field(default_factory=dict)  # the others that had their turn, and why
@@ -90,7 +91,7 @@ class RacePolicy:
             )
         return None
 
-    def on_start(self, key: str, tracker: Run) -> None:
+    def on_start(self, key: str, tracker: Tracker) -> None:
         self.running[key] = tracker.id
         self.clocks[key] = Clock()
 
@@ -111,7 +112,7 @@ class RacePolicy:
     def on_event(self, key: str, event: Event) -> None:
         self.steps[key] = event.step
 
-    def on_end(self, key: str, tracker: Run, failure: str | None) -> bool:
+    def on_end(self, key: str, tracker: Tracker, failure: str | None) -> bool:
         del self.running[key]
         if failure:
             say(f"{key} failed. {failure}", "yellow")
@@ -153,7 +154,7 @@ class RacePolicy:
             return None
         needed = candidate.seconds_to_train() / self.workers.threads**0.5
         left = self._seconds_left()
-        if left >= SET_UP_SECONDS + LEAST_SHARE * needed:
+        if left >= SET_UP_SECONDS + LEAST_TRAINING_SHARE * needed:
             return None
         return f"it needs about {duration(SET_UP_SECONDS + needed)}, and {duration(left)} was left"
 

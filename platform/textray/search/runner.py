@@ -23,11 +23,13 @@ from textray.run.fit import log_event
 from textray.run.lifecycle import OpenRun
 from textray.run.state import RunState
 from textray.tracking import runs
-from textray.tracking.runs import Run
+from textray.tracking.runs import Tracker
 from textray.training.checkpoint import Validated
 from textray.training.loop import Event
 
 K = TypeVar("K")  # by which a policy knows a trial
+
+SAVE_SECONDS = 60  # the most of the time spent that a kill can make a search forget
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,12 @@ class Proposal(Generic[K]):
 
 
 class TrialPolicy(Protocol[K]):
-    """The decisions of one kind of search. The runner calls these in this order for each trial."""
+    """The decisions of one kind of search. They are listed in the order of a trial's life."""
 
     def propose(self) -> Proposal[K] | None:
         """Return a trial to start now, if there is one. Those that resume come first."""
 
-    def on_start(self, key: K, tracker: Run) -> None:
+    def on_start(self, key: K, tracker: Tracker) -> None:
         """Take note of the trial's MLflow run."""
 
     def next_segment(self, key: K) -> Work | None:
@@ -57,11 +59,11 @@ class TrialPolicy(Protocol[K]):
     def on_event(self, key: K, event: Event) -> None:
         """Take note of what the trial's worker reported."""
 
-    def on_end(self, key: K, tracker: Run, failure: str | None) -> bool:
+    def on_end(self, key: K, tracker: Tracker, failure: str | None) -> bool:
         """Record the trial's result, and return whether it gave a model."""
 
     def state(self) -> RunState:
-        """Return all that a resume needs. The runner saves it after each of the calls above."""
+        """Return all that a resume needs. It is saved whenever a trial gets further."""
 
     def after_end(self, key: K) -> None:
         """Remove what the trial no longer needs, now that its end has been saved."""
@@ -73,29 +75,29 @@ class TrialPolicy(Protocol[K]):
 @dataclass
 class _RunningTrial(Generic[K]):
     proposal: Proposal[K]
-    tracker: Run
+    tracker: Tracker
     retries: Retries
 
 
 class TrialRunner(Generic[K]):
-    """Runs a policy's trials. Its methods after `run` are those that the backend calls."""
+    """Runs a policy's trials. It is the `TrialSource` that the backend calls."""
 
     def __init__(self, run: OpenRun[Any], policy: TrialPolicy[K], workers: Workers) -> None:
-        self.open_run = run
+        self.run = run
         self.policy = policy
         self.workers = workers  # of each trial
         self.first_bug: Exception | None = None
         self._to_restart: list[_RunningTrial[K]] = []
 
-    def run(self, concurrent: int) -> None:
+    def run_all(self, concurrent: int) -> None:
         """Run the trials, so many at a time, until the policy has no more."""
-        run = self.open_run
+        run = self.run
         run.wait_for_workers(self.workers)
         run.backend.run_trials(self, self.workers, concurrent, run.scratch)
 
-    def give_up(self, message: str) -> Exception:
+    def discard_run(self, message: str) -> Exception:
         """End a run in which no trial gave a model. Return what to raise: a bug, if one showed."""
-        self.open_run.store.remove()
+        self.run.store.remove()
         return self.first_bug or TextrayError(message)
 
     def next_trial(self) -> _RunningTrial[K] | None:
@@ -105,12 +107,12 @@ class TrialRunner(Generic[K]):
         if proposal is None:
             return None
 
-        job = self.open_run.job
+        job = self.run.job
         tracker = runs.start(
             proposal.run_name,
             proposal.earlier_run_id,
             job.hardware.wait_minutes,
-            parent=self.open_run.tracker.id,
+            parent=self.run.tracker.id,
         )
         if tracker.id != proposal.earlier_run_id:
             tracker.log_params(proposal.params)
@@ -135,13 +137,13 @@ class TrialRunner(Generic[K]):
         log_event(trial.tracker, event)
         self.policy.on_event(trial.proposal.key, event)
         if isinstance(event, Validated):
-            trial.retries.give_back()
+            trial.retries.reset()
             self._save()
 
     def on_error(self, trial: _RunningTrial[K], error: Exception) -> None:
         if isinstance(error, WriteFailure | NoNodes):
             raise error  # a full disk or a missing node must not pick the winner
-        if trial.retries.take(error):
+        if trial.retries.try_again(error):
             what = "lost its process"
             if not isinstance(error, WorkerDied):
                 what = f"failed ({failures.describe(error)})"
@@ -155,10 +157,12 @@ class TrialRunner(Generic[K]):
 
     def show_progress(self) -> None:
         self.policy.show_progress()
+        if self.run.clock.spent() - self.run.state.seconds > SAVE_SECONDS:
+            self._save()
 
     def _workers_of(self, proposal: Proposal[K]) -> Workers:
         """Among networks on GPUs, a linear model's one worker still computes on its CPUs."""
-        device = models.device_for([proposal.family], self.open_run.job.hardware.device)
+        device = models.device_for([proposal.family], self.run.job.hardware.device)
         if self.workers.count == 1 and device == "cpu":
             return replace(self.workers, device="cpu")
         return self.workers
@@ -174,7 +178,7 @@ class TrialRunner(Generic[K]):
         self.policy.after_end(key)
 
     def _save(self) -> None:
-        self.open_run.save(self.policy.state())
+        self.run.save(self.policy.state())
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from textray.search.trials import Status, Trial
 from textray.storage import paths
 from textray.storage.paths import AnyPath
 from textray.text.encoder import Encoder
-from textray.tracking.runs import Run
+from textray.tracking.runs import Tracker
 from textray.training import loop
 from textray.training.batches import rows_in
 from textray.training.checkpoint import Progress, Validated
@@ -31,7 +31,7 @@ LAST_CHANCES = 3  # trials that may start after the time is up, while there is n
 
 
 @dataclass(frozen=True, kw_only=True)
-class SearchState(RunState):
+class TuneState(RunState):
     """The saved state of a search: its encoders, and every trial so far."""
 
     FILE = "search.json"
@@ -74,7 +74,7 @@ def search_key(job: TuneJob) -> str:
     )
 
 
-def fit_encoders(job: TuneJob, run: OpenRun[SearchState]) -> dict[str, Encoder]:
+def fit_encoders(job: TuneJob, run: OpenRun[TuneState]) -> dict[str, Encoder]:
     """Fit each encoder that a trial may need. It sees the whole corpus, as `train`'s would."""
     return {
         key: features.fit_encoder(variants[0], run.corpus, run.backend, run.inputs.base)
@@ -88,7 +88,7 @@ class SharedFeatures:
     Trials that differ only in length share their shards too, which are cut as they are read.
     """
 
-    def __init__(self, job: TuneJob, run: OpenRun[SearchState], corpus: Prepared) -> None:
+    def __init__(self, job: TuneJob, run: OpenRun[TuneState], corpus: Prepared) -> None:
         self.inputs = run.inputs
         self.corpus = corpus  # the run's, or a sample of it
         self.encoders = run.state.encoders
@@ -128,11 +128,11 @@ class SharedFeatures:
         )
 
 
-class SearchPolicy:
+class TunePolicy:
     """A `TrialPolicy` that knows trials by number. Each segment trains a trial to its next rung."""
 
     def __init__(
-        self, job: TuneJob, run: OpenRun[SearchState], shared: SharedFeatures, screen: LiveTable
+        self, job: TuneJob, run: OpenRun[TuneState], shared: SharedFeatures, screen: LiveTable
     ) -> None:
         self.job = job
         self.run = run
@@ -162,7 +162,7 @@ class SearchPolicy:
             earlier_run_id=trial.run_id or None,
         )
 
-    def on_start(self, key: int, tracker: Run) -> None:
+    def on_start(self, key: int, tracker: Tracker) -> None:
         tracker.set_tags({"trial": key})
         rows_planned = self._rows_in(key, self._schedule(key).steps)
         self._update(key, run_id=tracker.id, rows_planned=rows_planned)
@@ -170,17 +170,17 @@ class SearchPolicy:
     def next_segment(self, key: int) -> Work | None:
         job = space.job_at(self.job, self.trials[key].params)
         spec = self.shared.train_spec(job, self._schedule(key), self._checkpoint(key))
-        fit.check_batch_size(spec, self.run.workers)
+        fit.check_batch_size(spec, self.run.workers.count)
         self._update(key, parameters=network.count_parameters(spec.config))
 
         rungs = trials.rung_steps(self.job.limits.grace, spec.schedule.steps)
-        status = self._judge(key, rungs)
+        status = self._score_rung_and_judge(key, rungs)
         if status != "running":
             self._update(key, status=status)
             return None
         rungs_ahead = rungs[len(self.trials[key].rungs) :]
         pause_step = rungs_ahead[0] if rungs_ahead else None
-        spec = replace(spec, pause_step=pause_step, pause_seconds=self.run.clock.left())
+        spec = replace(spec, pause_step=pause_step, pause_after_seconds=self.run.clock.left())
         return partial(loop.fit, spec)
 
     def on_event(self, key: int, event: Event) -> None:
@@ -192,7 +192,7 @@ class SearchPolicy:
             case Validated(metrics=metrics, best=True):
                 self._record_best(key, metrics)
 
-    def on_end(self, key: int, tracker: Run, failure: str | None) -> bool:
+    def on_end(self, key: int, tracker: Tracker, failure: str | None) -> bool:
         progress = self._catch_up(key)
         if failure:
             self._update(key, status="failed", reason=failure)
@@ -210,7 +210,7 @@ class SearchPolicy:
             tracker.log_metrics(figures | sizes, progress.best.step)
         return trial.has_model
 
-    def state(self) -> SearchState:
+    def state(self) -> TuneState:
         all_trials = list(self.trials.values())
         return replace(self.run.state, trials=all_trials, schedules=dict(self.schedules))
 
@@ -239,7 +239,7 @@ class SearchPolicy:
             return None
         return Trial(len(so_far) + 1, params, run_id="")
 
-    def _judge(self, key: int, rungs: list[int]) -> Status:
+    def _score_rung_and_judge(self, key: int, rungs: list[int]) -> Status:
         """Decide from its checkpoint whether a trial goes on, so that a resume decides alike."""
         progress = self._catch_up(key)
         if progress.last and progress.last.metrics.diverged:

@@ -29,7 +29,7 @@ FLUSH_SECONDS = 10  # between two batches of metrics
 OUTAGE_SECONDS = 60  # between two tries, while the server is down
 
 
-class Run:
+class Tracker:
     """An open MLflow run to log to.
 
     While the server is down, metrics and tags are kept for later. Every other call waits for it,
@@ -138,7 +138,7 @@ def local_folders() -> list[Path]:
 
 def start(
     name: str, earlier: str | None = None, wait_minutes: float = 0, parent: str | None = None
-) -> Run:
+) -> Tracker:
     """Start a run, or continue the `earlier` one if the store still has it."""
 
     def attempt(client: MlflowClient) -> str:
@@ -149,13 +149,13 @@ def start(
         created = client.create_run(_experiment_id(client), tags=tags, run_name=name[:NAME_LIMIT])
         return created.info.run_id
 
-    return Run(_call_with_retries(attempt, wait_minutes), wait_minutes)
+    return Tracker(_call_with_retries(attempt, wait_minutes), wait_minutes)
 
 
 @contextmanager
 def started(
     name: str, earlier: str | None = None, wait_minutes: float = 0, parent: str | None = None
-) -> Iterator[Run]:
+) -> Iterator[Tracker]:
     """Start a run as `start` does, and end it with a status that says how the block ended."""
     run = start(name, earlier=earlier, wait_minutes=wait_minutes, parent=parent)
     try:

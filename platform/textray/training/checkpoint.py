@@ -21,7 +21,7 @@ from textray.storage.paths import (
 from textray.training.metrics import Metrics
 
 FORMAT_VERSION = 2
-STATE = "state.safetensors"
+CHECKPOINT_FILE = "state.safetensors"
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,12 @@ class Progress:
     @classmethod
     def read(cls, folder: AnyPath) -> Self:
         """Read it without the weights. A folder with no checkpoint is at step 0."""
-        if not (folder / STATE).exists():
+        if not (folder / CHECKPOINT_FILE).exists():
             return cls()
         content = parse_document(
-            read_metadata(folder / STATE)["progress"], folder / STATE, FORMAT_VERSION
+            read_metadata(folder / CHECKPOINT_FILE)["progress"],
+            folder / CHECKPOINT_FILE,
+            FORMAT_VERSION,
         )
         content |= {key: _validated(content[key]) for key in ("best", "last")}
         content["curve"] = {int(step): point for step, point in content["curve"].items()}
@@ -62,12 +64,12 @@ def save(folder: AnyPath, progress: Progress, state: dict[str, Tensor]) -> None:
     """Replace the checkpoint."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
     metadata = {"progress": document(FORMAT_VERSION, asdict(progress))}
-    write_file(folder / STATE, safetensors.torch.save(tensors, metadata))
+    write_file(folder / CHECKPOINT_FILE, safetensors.torch.save(tensors, metadata))
 
 
 def load(folder: AnyPath) -> dict[str, Tensor]:
     """Return the tensors that `save` was given."""
-    return safetensors.torch.load((folder / STATE).read_bytes())
+    return safetensors.torch.load((folder / CHECKPOINT_FILE).read_bytes())
 
 
 def best_model(folder: AnyPath, config: ModelConfig) -> StoredModel:

@@ -29,7 +29,7 @@ from textray.training.step import Backward, TrainStep
 
 REPORT_SECONDS = 1.0
 STEPS_AHEAD = 8  # that the host prepares while a GPU works
-OBSERVED_ROWS = 2**20
+OBSERVED_ROWS = 2**20  # from which a network may count statistics before its first step
 CLOCK_STEPS = 10  # how often DDP workers compare clocks, for which all must wait
 
 
@@ -48,8 +48,8 @@ class TrainSpec:
     pretrained: AnyPath | None = None  # a file of the vectors that the network starts with
     checkpoint_seconds: float = Recovery.checkpoint_seconds
     pause_step: int | None = None
-    pause_seconds: float = math.inf  # after which to pause, with the schedule as it is
-    seconds: float = math.inf  # in which to end the schedule, with fewer steps if need be
+    pause_after_seconds: float = math.inf  # with the schedule left as it is
+    finish_within_seconds: float = math.inf  # with fewer steps if need be
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Timed:
 
 
 @dataclass(frozen=True)
-class Checked:
+class WayChosen:
     """An event that names the way to step that the start-up check chose on a GPU."""
 
     step: int
@@ -79,13 +79,13 @@ class Checked:
     note: str | None  # if a way that should have been better was not taken
 
 
-Event = Trained | Timed | Validated | Checked
+Event = Trained | Timed | Validated | WayChosen
 
 
 def fit(spec: TrainSpec, device: torch.device, report: Callable[[Event], None]) -> None:
     """Train on from the checkpoint, if there is one.
 
-    It ends with the schedule or its `seconds`, or when validation stops improving or the loss
+    It ends with the schedule or its time limit, or when validation stops improving or the loss
     diverges. At a pause it validates, saves and returns, and another call goes on as if there had
     been none.
     """
@@ -174,27 +174,30 @@ class _TimeLimit:
     """The spec's time limits, read so that all workers agree on them.
 
     The share of the time that is spent drives the learning rate. After a restart it goes on from
-    the checkpoint's share, and spreads the rest over the new `seconds`, so the rate never jumps up.
+    the checkpoint's share, and spreads the rest over the new time limit, so the rate does not jump
+    up. If it is resumed with no limit, the rate follows the steps alone.
     """
 
     def __init__(self, spec: TrainSpec, clock: Clock, share_before: float) -> None:
         self.spec = spec
         self.clock = clock
-        self.share_before = share_before if spec.seconds < math.inf else 0
+        self.share_before = share_before if spec.finish_within_seconds < math.inf else 0
         self.share_spent = self.share_before
         self.must_pause = False
         self.first_step_at = self._spent()
         # Setting up takes from the time, but never more than half of it.
-        self.seconds = max(spec.seconds - self.first_step_at, spec.seconds / 2)
+        self.seconds = max(
+            spec.finish_within_seconds - self.first_step_at, spec.finish_within_seconds / 2
+        )
 
     def read_clock(self) -> None:
         spent = self._spent()
-        self.must_pause = spent > self.spec.pause_seconds
+        self.must_pause = spent > self.spec.pause_after_seconds
         share_of_the_rest = (spent - self.first_step_at) / self.seconds
         self.share_spent = self.share_before + (1 - self.share_before) * share_of_the_rest
 
     def _spent(self) -> float:
-        if min(self.spec.seconds, self.spec.pause_seconds) == math.inf:
+        if min(self.spec.finish_within_seconds, self.spec.pause_after_seconds) == math.inf:
             return 0  # which spares the workers waiting for each other
         return max(devices.gather(self.clock.spent()))
 
@@ -228,10 +231,10 @@ def _choose_way(
     """Give the trainer the fastest way to step that passes the start-up check."""
     samples = [share_at(step + i).rows for i in range(startup.SAMPLE_STEPS)]
     steps_left = (spec.pause_step or spec.schedule.steps) - step
-    seconds_left = min(spec.seconds, spec.pause_seconds)
+    seconds_left = min(spec.finish_within_seconds, spec.pause_after_seconds)
     selection = startup.choose_way(trainer, samples, steps_left, seconds_left)
     if trainer.rank == 0:
-        report(Checked(step, selection.name, selection.note))
+        report(WayChosen(step, selection.name, selection.note))
 
 
 def _keep_if_best(spec: TrainSpec, trainer: TrainStep, progress: Progress) -> None:

@@ -9,6 +9,7 @@ import sys
 import pytest
 from rich.console import Console
 
+import textray
 from samples import cli, register, saved_model, write_csv
 from terminal import run_cli
 from textray import api
@@ -48,8 +49,9 @@ def test_predict_prints_a_line_for_each_line_of_input(trained):
     assert result.stderr == ""
 
 
-def test_explain_marks_spans_for_a_pipe_a_terminal_and_json(trained, monkeypatch):
-    command = "predict", "reviews", "the box is superb on monday 1.1", "--explain"
+def test_explain_marks_spans_for_a_pipe_a_terminal_and_json(corpus, monkeypatch):
+    textray.train(corpus / "train.csv", model="ngram", name="explained", epochs=1)
+    command = "predict", "explained", "the box is superb on monday 1.1", "--explain"
     monkeypatch.setattr(output, "stdout", Console(color_system=None))
     assert "superb]]" in run_cli(*command).stdout
     monkeypatch.setattr(output, "stdout", Console(color_system="standard"))

@@ -28,7 +28,7 @@ from textray.cluster.backend import Report, Work
 from textray.cluster.failures import NodeLost, WorkerDied
 from textray.cluster.resources import Workers
 from textray.inference import devices
-from textray.storage.paths import Any, castPath
+from textray.storage.paths import AnyPath
 
 
 class WorkRaised(Exception):

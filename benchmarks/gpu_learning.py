@@ -38,13 +38,13 @@ def main():
     options = parser.parse_args()
     set_up()
     with tempfile.TemporaryDirectory() as scratch:
-        task = new_task(options.data, Path(scratch))
-        train(replace(task, checkpoint=Path(scratch, "chosen")))
-        with mock.patch.object(loop, "_check_ways", lambda task, *_: task):
-            train(replace(task, checkpoint=Path(scratch, "eager")))
+        spec = new_spec(options.data, Path(scratch))
+        train(replace(spec, checkpoint=Path(scratch, "chosen")))
+        with mock.patch.object(loop, "_choose_way", lambda *_: None):
+            train(replace(spec, checkpoint=Path(scratch, "eager")))
 
 
-def new_task(data, scratch):
+def new_spec(data, scratch):
     found = sources.plan([data], Reading(), labelled=True)
     rows = pa.concat_batches([chunk.usable for each in found for chunk in chunks.read(each)])
     rows = rows.take(np.random.default_rng(0).permutation(len(rows)))
@@ -65,11 +65,11 @@ def new_task(data, scratch):
     return loop.TrainSpec(config, schedule, np.ones(len(labels)), [training], [validation], scratch)
 
 
-def train(task):
+def train(spec):
     began, events = time.monotonic(), []
-    loop.fit(task, DEVICE, events.append)
+    loop.fit(spec, DEVICE, events.append)
     way = next((event.way for event in events if isinstance(event, loop.WayChosen)), PACKED)
-    best = Progress.read(task.checkpoint).best.metrics
+    best = Progress.read(spec.checkpoint).best.metrics
     print(
         f"{way}: {best.accuracy:.2%} of {best.rows:,} rows, log loss {best.log_loss:.3f}, "
         f"in {time.monotonic() - began:.0f} s",

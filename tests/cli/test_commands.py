@@ -152,3 +152,21 @@ def test_the_demo_trains_scores_and_shows_what_to_try(monkeypatch):
     assert result.returncode == 0, result.stderr
     assert "Wrote 50 rows" in result.stdout
     assert "predict demo@1" in result.stdout
+
+
+def test_a_second_training_and_a_search_say_how_they_compare(corpus):
+    data = corpus / "test.csv"
+    first = run_cli("train", data, "--model=bow", "--name=twice", "--epochs=1")
+    assert "It is the champion" in first.stdout
+    space = "class_weights=none,balanced,{absent: 2}"
+    options = ["--model=bow", "--name=twice", "--space", space, "--space=seed=0,1", "--sample=50"]
+    shown = run_cli("tune", data, *options, "--trials=5", "--set=grace=1").stdout
+    for line in (
+        "failed. class_weights: no class is 'absent'",
+        "Points of the grid that were not tried: 1.",
+        "Other finished trials within the noise",
+        "It saw a sample of 50 rows",
+        "The champion, models:/twice/1, on the same validation rows",
+        "To switch: textray models promote twice@2",
+    ):
+        assert line in shown

@@ -37,7 +37,15 @@ def test_a_job_waits_for_the_autoscalers_gpus_and_never_takes_cpus(nodes, corpus
     nodes.autoscaler_file.write_text(
         yaml.safe_dump({"max_workers": 3, "available_node_types": kinds})
     )
-    options = ["--storage", tmp_path, "--set", "wait_minutes=0.05", *SLIM]
+    options = [
+        "--storage",
+        tmp_path,
+        "--set",
+        "wait_minutes=0.05",
+        "--set",
+        "batch_size=384",
+        *SLIM,
+    ]
     said = refusal(nodes.on_head(tmp_path, "train", corpus / "train.csv", *options))
     assert "Waiting up to 0.05 min for nodes with room for 3 workers with a GPU each" in said
     assert "still has no room" in said

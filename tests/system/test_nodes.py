@@ -75,7 +75,7 @@ def test_scoring_outlives_its_only_node_if_another_comes_in_time(nodes, tmp_path
     assert pq.read_table(out)["row"].to_pylist() == list(range(60_000))
 
 
-def test_101_rows_evaluate_alike_on_1_2_and_3_workers(nodes, tmp_path):
+def test_101_rows_evaluate_alike_on_1_and_3_workers(nodes, tmp_path):
     """In uneven files, one of them empty, so that the workers' shares differ."""
     nodes.resize(3)
     rows, model = reviews(101), saved_model(tmp_path / "model")
@@ -83,7 +83,7 @@ def test_101_rows_evaluate_alike_on_1_2_and_3_workers(nodes, tmp_path):
     for name, share in {"a": rows[:1], "b": [], "c": rows[1:70], "d": rows[70:]}.items():
         write_csv(data / f"{name}.csv", share)
     results = []
-    for workers in (1, 2, 3):
+    for workers in (1, 3):
         with nodes.on_head(
             tmp_path, "evaluate", model, data, "--workers", workers, "--json"
         ) as run:

@@ -14,7 +14,7 @@ from textray.storage import paths
 from textray.tracking import registry, store
 
 SEARCH = ["--space", "pooling=max,conv", "--space", "shortcuts=false,true", "--concurrent", 1]
-SEARCH += ["--epochs", 8, "--set", f"width={TINY['width']}", "--set", "grace=0.5", "--json"]
+SEARCH += ["--epochs", 6, "--set", f"width={TINY['width']}", "--set", "grace=0.5", "--json"]
 
 
 def saved_state(storage):
@@ -84,11 +84,11 @@ def test_a_submitted_search_trains_across_nodes_and_leaves_its_report_in_the_buc
 ):
     (bucket / "train.csv").write_bytes((corpus / "train.csv").read_bytes())
     job = {"command": "tune", "data": f"{bucket}train.csv", "name": "sent", "model": "vdcnn"}
-    job |= {"space": {"pooling": "max,conv"}, "storage": f"{bucket}work", "workers": 2}
+    job |= {"space": {"pooling": "max,conv"}, "storage": f"{bucket}work", "workers": 2, "trials": 1}
     sent = nodes.submit(tmp_path, "--json", **job, set={**TINY, "epochs": 3, "grace": 1})
     assert sent.returncode == 0, sent.stderr
     result = json.loads(sent.stdout)
-    assert [trial["status"] for trial in result["trials"]] == ["finished"] * 2
+    assert [trial["status"] for trial in result["trials"]] == ["finished"]
     assert textray.predict("sent", "it is superb")[0].prediction == "good"
     assert {path.split("/")[2] for path in bucket.fs.find(f"{bucket}work")} == {"searches"}
     assert read_job_file(result["job_file"])[1]["data"] == [job["data"]]

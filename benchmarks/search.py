@@ -37,7 +37,8 @@ class Search:
 
 def run(*arguments: str) -> Search:
     command, began = [sys.executable, "-m", "textray", "tune", *arguments], time.time()
-    printed = subprocess.run([*command, "--fresh", "--json"], stdout=subprocess.PIPE, check=True)
+    command += ["--fresh", "--json", "--workers=1"]  # the last puts even a small search on Ray Tune
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True)
     seconds, result = time.time() - began, json.loads(printed.stdout)
     trials = [Trial(**trial) for trial in result["trials"]]
     print(f"Pictures: {result['pictures']}")

@@ -126,7 +126,7 @@ def propose(job: TuneJob, trials: Sequence[Trial]) -> Params | None:
     seed = job.common.training.seed
     tried = [trial.params for trial in trials]
     if not has_ranges(job.space):
-        return _next_in_grid(grid(job), tried, seed)
+        return next_in_grid(grid(job), tried, seed)
 
     seed = int(np.random.default_rng([seed, 6, len(trials)]).integers(2**32))
     informed = _study(job, trials, TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed))
@@ -138,7 +138,7 @@ def propose(job: TuneJob, trials: Sequence[Trial]) -> Params | None:
     return None
 
 
-def _next_in_grid(points: Sequence[Params], tried: Sequence[Params], seed: int) -> Params | None:
+def next_in_grid(points: Sequence[Params], tried: Sequence[Params], seed: int) -> Params | None:
     """Of the shuffled points, return the first whose values have been tried least.
 
     So a search that is cut short has seen each value, and the first trials, which set the bar at

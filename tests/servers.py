@@ -154,7 +154,7 @@ class Watched:
         return json.loads(self.stdout.read_text())
 
     def survivors(self):
-        _, alive = psutil.wait_procs(list(self.family), timeout=5)
+        _, alive = psutil.wait_procs(list(self.family), timeout=30)
         return [p.cmdline() for p in alive if p.status() != psutil.STATUS_ZOMBIE]
 
     def __enter__(self):

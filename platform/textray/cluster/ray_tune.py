@@ -6,6 +6,7 @@ a segment it never waits for the driver. Tune's own state is a pickle, so it is 
 caller keeps what a search needs to resume.
 """
 
+import os
 import signal
 import sys
 import tempfile
@@ -250,6 +251,11 @@ class _Trainable(tune.Trainable):
             self.segment = None
         events = [self.events.get() for _ in range(self.events.qsize())]
         return {"events": events, "errors": errors, "is_idle": is_idle}
+
+    def cleanup(self) -> None:
+        # After Ctrl-C the segment is still training, and Python would wait for its thread.
+        if self.segment and not self.segment.done():
+            os._exit(1)
 
 
 class _Searcher(Searcher):

@@ -38,7 +38,7 @@ Inbox = SimpleQueue[tuple["WorkerProcess", Any]]
 
 
 class Local(Backend):
-    """Use it in a `with` block if it is to train, so that its worker processes are ended."""
+    """Runs a job's work on this machine. Leaving its `with` block ends any worker process."""
 
     def __init__(self) -> None:
         self._inbox: Inbox = SimpleQueue()

@@ -1,6 +1,6 @@
 """The backend for large jobs and clusters: Ray Data maps, Ray Train trains, and Ray Tune searches.
 
-Each library is imported when it is first used, since each takes seconds.
+Ray Train and Ray Tune are imported when they are first used, since each takes seconds.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +29,7 @@ MOST_PATHS_NAMED = 3  # in one error message
 
 
 class Ray(Backend):
-    """It needs a connection to Ray, which `ray_session.connected` makes."""
+    """Runs a job's work on Ray. `ray_session.connected` must have made the connection."""
 
     def __init__(self, wait_minutes: float, clock: Clock) -> None:
         self.wait_minutes = wait_minutes
@@ -118,7 +118,7 @@ class Ray(Backend):
                 raise TextrayError("\n".join(problems[:MOST_PATHS_NAMED]))
 
     def _on_kuberay(self) -> bool:
-        """KubeRay's operator can add nodes too, but does not tell a job which."""
+        """Return whether KubeRay runs the cluster. It adds nodes, but does not say which."""
         return ray_private.on_kuberay() and not self.is_own_machine()
 
 

@@ -43,7 +43,7 @@ class RaceState(RunState):
         return f"Resuming race {self.run_id}. Finished: {', '.join(self.finished) or 'none'}."
 
     def best_model(self, checkpoints: AnyPath) -> AnyPath:
-        """None is known to be the best until the race ends, but `ngram` seldom trails by much."""
+        """Return `ngram`'s folder. The best is not known yet, but it seldom trails by much."""
         return checkpoints / "ngram"
 
 
@@ -149,7 +149,7 @@ class RacePolicy:
         self.move_bar(len(self.finished) + len(self.dropped), status)
 
     def _reason_not_to_start(self, candidate: Candidate) -> str | None:
-        """The linear models always start, so that any time limit gives a model."""
+        """Say why there is no time for a network. Linear models always start, to give a model."""
         if not candidate.is_network or candidate.family in self.running:
             return None
         needed = candidate.seconds_to_train() / self.workers.threads**0.5

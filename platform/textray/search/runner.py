@@ -29,7 +29,7 @@ from textray.training.loop import Event
 
 K = TypeVar("K")  # by which a policy knows a trial
 
-SAVE_SECONDS = 60  # the most of the time spent that a kill can make a search forget
+SAVE_SECONDS = 60  # between saves at most, so that a kill loses little of the time spent
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class TrialRunner(Generic[K]):
             self._save()
 
     def _workers_of(self, proposal: Proposal[K]) -> Workers:
-        """Among networks on GPUs, a linear model's one worker still computes on its CPUs."""
+        """Return a trial's workers. Among networks on GPUs, a linear model still takes CPUs."""
         device = models.device_for([proposal.family], self.run.job.hardware.device)
         if self.workers.count == 1 and device == "cpu":
             return replace(self.workers, device="cpu")

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from textray.console import counted
 from textray.corpus import amazon, labels
-from textray.corpus.formats.plain import Documents
+from textray.corpus.formats.documents import Documents
 from textray.corpus.sources import Source
 from textray.errors import TextrayError, require
 from textray.text.normalise import FIELDS, NO_TEXT, lengths, missing_text, normalise
@@ -76,7 +76,9 @@ def columns_to_read(source: Source) -> list[str]:
     """List the columns that a source needs from its file, each once."""
     own_file = "source" if isinstance(source.table, Documents) else None
     names = (*source.text, source.label, *(name for name, _ in source.keep), own_file)
-    return list(dict.fromkeys(filter(None, names)))
+    table = source.table
+    in_folders = set(table.partition) - set(table.names)
+    return [name for name in dict.fromkeys(names) if name and name not in in_folders]
 
 
 def standardise(source: Source, block: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
@@ -84,7 +86,11 @@ def standardise(source: Source, block: pa.RecordBatch, first_row: int) -> pa.Rec
     names = columns_to_read(source)
     rows = len(block)
     *values, malformed = source.table.parse(block, names).columns
-    columns = dict(zip(names, values, strict=True))
+    columns = {
+        name: pa.repeat(pa.scalar(value, "str"), rows)
+        for name, value in source.table.partition.items()
+    }
+    columns |= zip(names, values, strict=True)
     try:
         fields, blanked = _fields(source, columns)
         label = _label(source, columns[source.label]) if source.label else pa.nulls(rows, "str")

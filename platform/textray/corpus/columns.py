@@ -27,12 +27,11 @@ def name_key(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Columns:
-    """One file's column names, and a sample of their values for when the names do not tell."""
+class ColumnNames:
+    """One file's column names."""
 
     file: str
     names: Sequence[str]
-    sample: Callable[[], Mapping[str, Sequence[str]]]
 
     def find(self, name: str) -> str | None:
         """Return the file's own spelling of a column's name, or None if it has no such column."""
@@ -46,6 +45,20 @@ class Columns:
         if found is None:
             raise self._error(f"has no column {name!r}", flag)
         return found
+
+    def _matching(self, keys: Sequence[str]) -> list[str]:
+        return [name for name in self.names if name_key(name) in keys]
+
+    def _error(self, problem: str, flag: str) -> TextrayError:
+        names = ", ".join(repr(name[:MAX_NAME]) for name in self.names[:30])
+        return TextrayError(f"{self.file} {problem}. Choose with {flag} COLUMN from: {names}.")
+
+
+@dataclass(frozen=True)
+class Columns(ColumnNames):
+    """Column names, and a sample of their values for when the names do not tell."""
+
+    sample: Callable[[], Mapping[str, Sequence[str]]]
 
     def text(self, label: str | None) -> tuple[str, ...]:
         """Guess the text columns: the body, after its title if there is one."""
@@ -82,9 +95,6 @@ class Columns:
             raise self._error(_describe_candidates(labels, "label"), "--label")
         return labels[0] if labels else None
 
-    def _matching(self, keys: Sequence[str]) -> list[str]:
-        return [name for name in self.names if name_key(name) in keys]
-
     def _check_is_name(self, name: str, values: Sequence[str] = ()) -> None:
         """Refuse a name that looks like data. A first record taken for the header would vanish."""
         require(
@@ -92,10 +102,6 @@ class Columns:
             f"{self.file} seems to have no header. Add a first line that names its columns, "
             "such as text,label. If it has one, pass --text and --label.",
         )
-
-    def _error(self, problem: str, flag: str) -> TextrayError:
-        names = ", ".join(repr(name[:MAX_NAME]) for name in self.names[:30])
-        return TextrayError(f"{self.file} {problem}. Choose with {flag} COLUMN from: {names}.")
 
 
 @dataclass(frozen=True)

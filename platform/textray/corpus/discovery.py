@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from textray.console import say
 from textray.corpus import formats, hub
 from textray.corpus.files import COMPRESSIONS, File
-from textray.corpus.formats.plain import Documents, Lines, is_document, walk
+from textray.corpus.formats.documents import Documents, is_document, walk
+from textray.corpus.formats.plain import Lines
 from textray.corpus.formats.table import Table
 from textray.errors import OnFailure, TextrayError, require, suggest
 from textray.storage import paths

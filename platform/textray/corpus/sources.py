@@ -1,18 +1,17 @@
 """The plan for reading: each input file with its format and the columns to take from it."""
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import pyarrow as pa
 
 from textray.corpus import amazon, labels
 from textray.corpus.columns import BODIES, TITLES, Columns, SourceColumns, name_key
 from textray.corpus.discovery import Skip, Skipped, TableFinder
-from textray.corpus.files import COMPRESSIONS, File
-from textray.corpus.formats.plain import Documents, Lines
+from textray.corpus.files import File
+from textray.corpus.formats.documents import Documents
+from textray.corpus.formats.plain import Lines
 from textray.corpus.formats.table import Table
 from textray.errors import OnFailure, TextrayError, fail, require
 from textray.jobs import Reading, TaskKind
@@ -113,23 +112,6 @@ def plan_among(
     return sources
 
 
-def hold_out(sources: Sequence[Source]) -> list[Source]:
-    """Return the sources that are named as test data, if others are named as training data."""
-    packed = "|".join(map(re.escape, COMPRESSIONS))
-
-    def named(split: str) -> list[Source]:  # test.csv.gz, test-00001.parquet or cooking.test
-        pattern = re.compile(rf"{split}(\.|[-_]\d|$)|.*\.{split}({packed})?$", re.I)
-        return [source for source in sources if pattern.match(Path(source.name).name)]
-
-    return named("test") if named("train") else []
-
-
-def without(sources: Sequence[Source], others: Sequence[Source]) -> list[Source]:
-    """Return the sources whose tables are not among `others`."""
-    taken = {source.table.identity for source in others}
-    return [source for source in sources if source.table.identity not in taken]
-
-
 def check_labels(source: Source, found: Collection[str], classes: Sequence[str]) -> None:
     """Refuse a file with labels on which a model of these classes cannot be measured."""
     labels.check_overlap(found, classes, source.name)
@@ -137,53 +119,9 @@ def check_labels(source: Source, found: Collection[str], classes: Sequence[str])
         amazon.check_polarity(found, source.name)
 
 
-def with_kept_columns(
-    sources: Sequence[Source], names: Sequence[str], existing: Sequence[pa.Field] | None = None
-) -> list[Source]:
-    """Return the sources with these columns and `id` carried along, each with one type in all.
-
-    `existing` has the kept columns of the scores that the new ones are to join.
-    """
-    columns = [_columns(source.table) for source in sources]
-    found = {name_key(name): [c.named(name, "--keep") for c in columns] for name in names}
-    wanted = list(found.values())  # for each kept column, its name in each source
-    ids = [c.find("id") or "" for c in columns]
-    has_id = any(ids) if existing is None else len(existing) > len(found)
-    if has_id and "id" not in found:
-        wanted.insert(0, ids)
-
-    fields = []
-    for i, own in enumerate(wanted):
-        types = {s.name: s.table.type(name) for s, name in zip(sources, own, strict=True) if name}
-        if existing is None:
-            kind = next(iter(types.values())) if len(set(types.values())) == 1 else pa.string()
-            fields.append(pa.field(next(filter(None, own)), kind))
-        else:
-            _check_fit(types, existing[i])
-            fields.append(existing[i])
-    return [
-        replace(source, keep=tuple((own[i], f) for own, f in zip(wanted, fields, strict=True)))
-        for i, source in enumerate(sources)
-    ]
-
-
 def paths_of(sources: Iterable[Source]) -> Iterator[AnyPath]:
     """Yield the path of every file that the sources read."""
     return (file.path for source in sources for file in source.table.files())
-
-
-def _check_fit(types: Mapping[str, pa.DataType], existing: pa.Field) -> None:
-    for file, kind in types.items():
-        try:
-            schemas = [pa.schema([existing]), pa.schema([existing.with_type(kind)])]
-            fits = pa.unify_schemas(schemas, promote_options="permissive") == schemas[0]
-        except pa.ArrowTypeError:
-            fits = False
-        require(
-            fits or (existing.type == pa.string() and not pa.types.is_nested(kind)),
-            f"{file} has {existing.name!r} as {kind}, but the scores in --out have it as "
-            f"{existing.type}. Convert the file, or name another --out.",
-        )
 
 
 def _choose_columns(

@@ -17,6 +17,7 @@ from textray.corpus.chunks import Chunk
 from textray.corpus.formats.table import EXCERPT
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source
+from textray.corpus.splits import hold_out, without
 from textray.jobs import EncoderSettings, InspectJob
 from textray.text import characters, normalise
 from textray.text.characters import Characters
@@ -170,8 +171,8 @@ def inspect(job: InspectJob) -> Survey:
         found = [*prepared.sources("train"), *prepared.sources("validation"), *test]
     else:
         found = sources.plan(job.data, job.reading, labelled=None)
-        test = sources.hold_out(found)
-    inputs = sources.without(found, test)
+        test = hold_out(found)
+    inputs = without(found, test)
     files = [_describe(source, held_out=False) for source in inputs]
     files += [_describe(source, held_out=True) for source in test]
 

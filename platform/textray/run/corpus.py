@@ -16,6 +16,7 @@ from textray.corpus import amazon, chunks, labels, partition, sources
 from textray.corpus.partition import Partition, Shard
 from textray.corpus.prepared import REJECTS, Manifest, Prepared
 from textray.corpus.sources import Source
+from textray.corpus.splits import hold_out, without
 from textray.errors import require
 from textray.jobs import PrepareJob, Splitting, TrainJob, home
 from textray.storage.folders import scratch
@@ -40,7 +41,7 @@ def find_sources(
         test = prepared.held_out()
     elif job.test:
         test = find(job.test, like=found[0].origin)
-    elif test := sources.hold_out(found):
+    elif test := hold_out(found):
         say(f"Holding out {test[0].name} as the test set.")
     splitting = job.splitting
     require(
@@ -49,7 +50,7 @@ def find_sources(
     )
     train = [
         replace(source, min_length=splitting.min_length, max_length=splitting.max_length)
-        for source in sources.without(found, test)
+        for source in without(found, test)
     ]
     require(train, "--test names the training data itself. Leave it out, or name other files.")
 

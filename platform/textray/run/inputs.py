@@ -8,7 +8,8 @@ from pathlib import Path
 from textray import models
 from textray.cluster.backend import SHARED_STORAGE, SharedPath
 from textray.console import say
-from textray.corpus.files import File, FileFingerprint
+from textray.corpus.files import File
+from textray.corpus.fingerprints import FileFingerprint
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source, paths_of
 from textray.errors import require

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from textray.console import say
-from textray.corpus.files import FileFingerprint
+from textray.corpus.fingerprints import FileFingerprint
 from textray.corpus.prepared import Prepared
 from textray.inference.config import ModelConfig, is_model
 from textray.jobs import Recovery, TrainJob, home

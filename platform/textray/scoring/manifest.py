@@ -10,10 +10,12 @@ from typing import Any, Literal, Self
 
 from textray.corpus import formats
 from textray.corpus.discovery import SUCCESS, Skip
-from textray.corpus.files import File, FileFingerprint, Inventory
-from textray.corpus.sources import Source, with_kept_columns
+from textray.corpus.files import File
+from textray.corpus.fingerprints import FileFingerprint, Inventory
+from textray.corpus.sources import Source
 from textray.errors import TextrayError
 from textray.scoring import parts
+from textray.scoring.kept import with_kept_columns
 from textray.scoring.parts import Part
 from textray.storage import paths
 from textray.storage.paths import STARTED, AnyPath, read_document, write_document

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from textray.console import counted, say
 from textray.corpus.chunks import PendingChunks
-from textray.corpus.files import Inventory
+from textray.corpus.fingerprints import Inventory
 from textray.errors import TextrayError, require
 from textray.inference.drift import DriftSums
 from textray.scoring import parts

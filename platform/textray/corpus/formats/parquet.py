@@ -27,7 +27,7 @@ class Parquet(Table):
         return cls(file, tuple(schema.names), tuple(schema.types))
 
     def type(self, column: str) -> pa.DataType:
-        return self.types[self.names.index(column)]
+        return self.types[self.names.index(column)] if column in self.names else pa.string()
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         with seekable(self.file) as stream:

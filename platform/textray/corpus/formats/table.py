@@ -9,9 +9,9 @@ The helpers that formats share are here too, such as finding the header in a CSV
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import BinaryIO, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
@@ -43,10 +43,21 @@ class Table:
     """The base of every format: a file, and the names of its columns."""
 
     file: File
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # of the columns that the file itself holds
+    # The columns that its `key=value` folders add, each with its one value.
+    partition: Mapping[str, str | None] = field(default_factory=dict, kw_only=True, hash=False)
 
     format: ClassVar[str]
     headerless: ClassVar[bool] = False  # the format says: first the label, then the texts
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of all its columns: the file's own, and then the partition's."""
+        return tuple(dict.fromkeys([*self.names, *self.partition]))
+
+    def find_late(self, name: str) -> str | None:
+        """Look past the first records for a column, in a format where one may start anywhere."""
+        return None
 
     @property
     def sheet(self) -> str:
@@ -69,6 +80,10 @@ class Table:
     @property
     def class_names(self) -> tuple[str, ...]:
         """The names that the labels 1, 2 and so on stand for, if any."""
+        return ()
+
+    def numbered_classes(self, column: str) -> tuple[str, ...]:
+        """Return the names that the file gives to a column's values 0, 1 and so on, if any."""
         return ()
 
     def type(self, column: str) -> pa.DataType:

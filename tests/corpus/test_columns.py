@@ -13,7 +13,7 @@ def choose(tmp_path):
     values = {
         "long": lambda i: f"quite a long piece of writing, number {i}",
         "short": lambda i: f"n{i}",
-        "class": lambda i: "ab"[i % 2],
+        "class": lambda i: "xy"[i % 2],
     }
 
     def choose(columns, like=None, **reading):
@@ -49,8 +49,7 @@ def test_an_ordinary_file_needs_no_flags(choose, columns, text, label):
         ("text=long,id=short", "no column that looks like the label"),
         ("id=short,label=class", "no column that looks like the text"),
         ("text=long,text=long,label=class", "--text"),
-        ("this is really a record=long,a=class", "no header"),
-        ("great=long,a=class", "no header"),
+        ("really a record=long,z=class", "If the file has no header, pass --text 1"),
     ],
 )
 def test_doubt_is_a_message_and_never_a_guess(choose, columns, message):

@@ -19,6 +19,8 @@ import pyarrow.compute as pc
 from textray.console import counted
 from textray.corpus import amazon, labels
 from textray.corpus.formats.documents import Documents
+from textray.corpus.label_forms import SEVERAL, UNREADABLE, Unreadable
+from textray.corpus.sample import as_text
 from textray.corpus.sources import Source
 from textray.errors import TextrayError, require
 from textray.text.normalise import FIELDS, NO_TEXT, lengths, missing_text, normalise
@@ -85,15 +87,10 @@ def standardise(source: Source, block: pa.RecordBatch, first_row: int) -> pa.Rec
     """Parse and clean a block, and return it as RECORDS, followed by the kept columns."""
     names = columns_to_read(source)
     rows = len(block)
-    *values, malformed = source.table.parse(block, names).columns
-    columns = {
-        name: pa.repeat(pa.scalar(value, "str"), rows)
-        for name, value in source.table.partition.items()
-    }
-    columns |= zip(names, values, strict=True)
+    columns, malformed = source.table.read(block, names)
     try:
         fields, blanked = _fields(source, columns)
-        label = _label(source, columns[source.label]) if source.label else pa.nulls(rows, "str")
+        label, odd_label = _label(source, columns[source.label] if source.label else pa.nulls(rows))
         kept = [columns.get(name, pa.nulls(rows)).cast(field.type) for name, field in source.keep]
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise TextrayError(f"{source.name} has a column that is not text: {error}") from error
@@ -104,7 +101,9 @@ def standardise(source: Source, block: pa.RecordBatch, first_row: int) -> pa.Rec
     else:
         file_names = pa.repeat(source.name, rows)
         row_numbers = np.arange(first_row, first_row + rows)
-    reason = pc.coalesce(malformed, missing_text(fields), *_unwanted(source, fields, label))
+    reason = pc.coalesce(
+        malformed, missing_text(fields), odd_label, *_unwanted(source, fields, label)
+    )
     kept_schema = [field.with_name(KEPT + field.name) for _, field in source.keep]
     return pa.RecordBatch.from_arrays(
         [file_names, row_numbers, fields, label, reason, blanked, *kept],
@@ -228,18 +227,34 @@ def _fields(source: Source, columns: dict[str, pa.Array]) -> tuple[pa.Array, pa.
     if first.type == FIELDS:  # a prepared shard
         return first.cast(FIELDS), blanked
     names = list(dict.fromkeys(source.text))
-    texts = [_as_text(columns[name]) for name in names]
+    texts = [as_text(columns[name]) for name in names]
     if source.amazon:
         texts, blanked = amazon.blank_titles(names, texts)
     return normalise(texts), blanked
 
 
-def _label(source: Source, column: pa.Array) -> pa.Array:
-    def rename(written: str) -> str | None:
-        label = labels.named(labels.tidy(written), source.class_names, source.name)
-        return amazon.polarity(label, source.name) if label and source.task == "polarity" else label
+def _label(source: Source, column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Return the `label` column, and an `error` column for cells that hold no single label."""
+    encoded = as_text(column).dictionary_encode()
+    outcomes = [_read_label(source, cell) for cell in encoded.dictionary.to_pylist()]
+    label = pa.array([label for label, _ in outcomes], pa.string())
+    error = pa.array([error for _, error in outcomes], pa.string())
+    return label.take(encoded.indices), error.take(encoded.indices)
 
-    return labels.relabel(_as_text(column), rename)
+
+def _read_label(source: Source, cell: str) -> tuple[str | None, str | None]:
+    """Return a cell's label, or else the reason why it has more or other than one."""
+    try:
+        found = set(map(labels.tidy, source.label_form.labels(cell))) - {None}
+    except Unreadable:
+        return None, UNREADABLE
+    if len(found) != 1:
+        return None, SEVERAL if found else None
+    label = labels.numbered(found.pop(), source.numbered_classes)
+    label = labels.named(label, source.class_names, source.name)
+    if label and source.task == "polarity":
+        label = amazon.polarity(label, source.name)
+    return label, None
 
 
 def _unwanted(source: Source, fields: pa.LargeListArray, label: pa.Array) -> list[pa.Array]:
@@ -254,9 +269,3 @@ def _unwanted(source: Source, fields: pa.LargeListArray, label: pa.Array) -> lis
     if source.max_length:
         rules[TOO_LONG] = lengths(fields) > source.max_length
     return [pc.if_else(broken, why, pa.scalar(None, "str")) for why, broken in rules.items()]
-
-
-def _as_text(column: pa.Array) -> pa.Array:
-    if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
-    return column.cast(pa.string())

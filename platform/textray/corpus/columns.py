@@ -1,9 +1,8 @@
-"""Which columns hold the text and the label: as the user says, by name, or else by content."""
+"""Columns by name: the usual names of a text and a label, and how a user's flag finds one."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any, Self
 
 from textray.errors import TextrayError, require
@@ -14,16 +13,42 @@ BODIES = (
     *("text", "review", "reviewtext", "reviewbody", "content", "body", "description"),
     *("sentence", "comment", "commenttext", "message", "tweet", "document", "question"),
 )
-LABELS = (
-    *("label", "labels", "class", "classindex", "category", "sentiment", "polarity", "target"),
-    *("topic", "intent", "rating", "starrating", "stars", "overall", "score"),
-)
-MAX_NAME = 60
+# These words name a label even at the end of a longer name, as in `airline_sentiment`.
+LABEL_WORDS = ("label", "labels", "class", "sentiment", "polarity", "target", "intent")
+RATINGS = ("rating", "starrating", "stars", "overall", "score")
+EXPORTED_LABELS = ("cats", "annotations", "accept")  # of spaCy, Label Studio and Prodigy
+LABELS = (*LABEL_WORDS, "classindex", "category", "topic", *RATINGS, *EXPORTED_LABELS)
+MAX_NAME = 60  # characters that a message shows
 
 
 def name_key(name: str) -> str:
     """Return a column's name without its case, spaces and punctuation, for comparing."""
     return re.sub(r"[\W_]+", "", name).casefold() or name
+
+
+def name_words(name: str) -> list[str]:
+    """Cut a name into its words in lower case, however it joins them."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"[^\W_]+", spaced.casefold()) or [name]
+
+
+def unnamed(number: int) -> str:
+    """Return what a column with no name is called. Columns count from 1."""
+    return f"column {number}"
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user and the model say about a file, before it is opened."""
+
+    names: Collection[str] = ()  # the keys of the columns that they name
+    numbered: bool = False  # whether they give columns by number, as for a file with no header
+    labelled: bool = True  # whether labels are wanted
+    classes: Collection[str] = ()  # the model's, in lower case
+
+    def names_a_text(self, name: str) -> bool:
+        """Whether a name is one that was asked for, or a usual one for a text."""
+        return name_key(name) in (*self.names, *BODIES, *TITLES)
 
 
 @dataclass(frozen=True)
@@ -35,73 +60,38 @@ class ColumnNames:
 
     def find(self, name: str) -> str | None:
         """Return the file's own spelling of a column's name, or None if it has no such column."""
-        matches = [n for n in self.names if n == name] or self._matching([name_key(name)])
+        matches = [n for n in self.names if n == name] or self.matching([name_key(name)])
         require(len(matches) < 2, f"{self.file} has two columns named {name!r}. Rename one.")
         return matches[0] if matches else None
 
     def named(self, name: str, flag: str) -> str:
-        """Return the file's own spelling of a column that must exist. The error names `flag`."""
+        """Return the column that a flag gives by its name or its number. It must exist."""
         found = self.find(name)
+        if found is None and name.isdecimal() and 1 <= int(name) <= len(self.names):
+            return self.names[int(name) - 1]
         if found is None:
-            raise self._error(f"has no column {name!r}", flag)
+            raise self.error(f"has no column {name!r}", flag)
         return found
 
-    def _matching(self, keys: Sequence[str]) -> list[str]:
+    def check_unique(self, name: str) -> None:
+        """Refuse a name that two columns have."""
+        require(
+            self.names.count(name) < 2, f"{self.file} has two columns named {name!r}. Rename one."
+        )
+
+    def matching(self, keys: Collection[str]) -> list[str]:
+        """List the names that have one of these keys."""
         return [name for name in self.names if name_key(name) in keys]
 
-    def _error(self, problem: str, flag: str) -> TextrayError:
-        names = ", ".join(repr(name[:MAX_NAME]) for name in self.names[:30])
+    def as_typed(self, name: str) -> str:
+        """Return what to type after a flag for a column: its name, or its number if it has none."""
+        number = self.names.index(name) + 1
+        return str(number) if name == unnamed(number) and str(number) not in self.names else name
+
+    def error(self, problem: str, flag: str) -> TextrayError:
+        """Make an error that states a problem, and lists the columns that the flag may take."""
+        names = ", ".join(repr(self.as_typed(name)[:MAX_NAME]) for name in self.names[:30])
         return TextrayError(f"{self.file} {problem}. Choose with {flag} COLUMN from: {names}.")
-
-
-@dataclass(frozen=True)
-class Columns(ColumnNames):
-    """Column names, and a sample of their values for when the names do not tell."""
-
-    sample: Callable[[], Mapping[str, Sequence[str]]]
-
-    def text(self, label: str | None) -> tuple[str, ...]:
-        """Guess the text columns: the body, after its title if there is one."""
-        titles = [name for name in self._matching(TITLES) if name != label][:1]
-        bodies = [
-            name for name in self._matching(["text"]) or self._matching(BODIES) if name != label
-        ]
-        if not bodies:
-            taken = {label, *self._matching(["label", "id"])}
-            lengths = {
-                name: fmean(map(len, values))
-                for name, values in self.sample().items()
-                if values and name not in taken
-            }
-            longest = max(lengths.values(), default=0)
-            bodies = [name for name, length in lengths.items() if length > longest / 2]
-        if len(bodies) != 1:
-            raise self._error(_describe_candidates(bodies, "text"), "--text")
-        self._check_is_name(bodies[0])
-        return tuple(dict.fromkeys([*titles, *bodies]))
-
-    def label(self, text: Sequence[str], optional: bool = False) -> str | None:
-        """Guess the label column: one with a usual name, or else the one whose values repeat."""
-        labels = [
-            name for name in self._matching(["label"]) or self._matching(LABELS) if name not in text
-        ]
-        if not labels:
-            for name, values in self.sample().items():
-                repeats = values and len(set(values)) <= max(2, len(values) / 2)
-                if repeats and name not in text and name_key(name) != "id":
-                    self._check_is_name(name, values)
-                    labels.append(name)
-        if len(labels) > 1 or not (labels or optional):
-            raise self._error(_describe_candidates(labels, "label"), "--label")
-        return labels[0] if labels else None
-
-    def _check_is_name(self, name: str, values: Sequence[str] = ()) -> None:
-        """Refuse a name that looks like data. A first record taken for the header would vanish."""
-        require(
-            len(name) <= MAX_NAME and len(name.split()) <= 3 and name not in values,
-            f"{self.file} seems to have no header. Add a first line that names its columns, "
-            "such as text,label. If it has one, pass --text and --label.",
-        )
 
 
 @dataclass(frozen=True)
@@ -110,21 +100,18 @@ class SourceColumns:
 
     text_columns: tuple[str, ...] = ()  # none if the format has no header
     label_column: str | None = None
-    class_names: tuple[str, ...] = ()  # from classes.txt
+    class_names: tuple[str, ...] = ()  # from classes.txt, for the labels 1, 2 and so on
     task: TaskKind = "full"
     documents: bool = False  # whether each text was a file
     amazon: bool = False  # whether the rules in amazon.py were applied
+    numbered_classes: tuple[str, ...] = ()  # from the file itself, for 0, 1 and so on
+    width: int = 0  # of a table whose columns have no names
+    column_numbers: tuple[int, ...] = ()  # in such a table: the label's, and then the texts'
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
         """Rebuild it from its stored form, in which the tuples are lists."""
         tuples: dict[str, Any] = {
-            key: tuple(content[key]) for key in ("text_columns", "class_names")
+            key: tuple(value) for key, value in content.items() if isinstance(value, list)
         }
         return cls(**content | tuples)
-
-
-def _describe_candidates(candidates: Sequence[str], role: str) -> str:
-    if candidates:
-        return f"has {' and '.join(map(repr, candidates))}, which could each be the {role}"
-    return f"has no column that looks like the {role}"

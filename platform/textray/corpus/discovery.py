@@ -1,11 +1,12 @@
 """From DATA arguments (files, folders, globs and corpus names) to the tables that they name."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from textray.console import say
 from textray.corpus import formats, hub
+from textray.corpus.columns import Hints
 from textray.corpus.files import COMPRESSIONS, File
 from textray.corpus.formats.documents import Documents, is_document, walk
 from textray.corpus.formats.plain import Lines
@@ -36,7 +37,7 @@ class TableFinder:
     """Finds the tables that DATA arguments name, and tells the format of each."""
 
     encoding: str | None
-    text_names: Collection[str]  # by which a header is known
+    text_names: Hints
     splits: Sequence[str]  # of a public corpus
     documents: bool  # whether a folder's own text files are each one text
     outside: AnyPath | None  # a folder that is never input

@@ -7,19 +7,25 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self, TextIO
 
 import pyarrow as pa
 
+from textray.console import say
+from textray.corpus import bad_bytes
 from textray.errors import TextrayError
 from textray.storage.paths import AnyPath
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
 MAX_RECORD = 16 * 2**20  # characters
 BLOCK = 2**18  # characters read at a time
+HEAD = 2**16  # characters by which a format is told
 REQUEST_BYTES = 2**21  # from a bucket
 LINE_END = re.compile("\n")
+FIRST_LINE_ENDS_IN_CR = re.compile(r"[^\r\n]*+\r++(?!\n)")
 
 
 @dataclass(frozen=True)
@@ -61,45 +67,77 @@ class File:
         try:
             with self._open_packed() as packed, self._unpack(packed) as stream:
                 yield stream
-        except UnicodeError as error:
-            raise TextrayError(
-                f"{self.name} is not {self.encoding or 'utf-8'} text. Name its encoding, for "
-                "example --encoding cp1252 or --encoding utf-16."
-            ) from error
+        except UnicodeError as error:  # as UTF-16 raises with no byte-order mark
+            raise self.wrong_encoding(line=1) from error
         except (OSError, EOFError, lzma.LZMAError, pa.ArrowInvalid) as error:
             raise TextrayError(f"{self.name} is damaged or cannot be read: {error}") from error
 
     @contextmanager
-    def text(self, errors: str = "strict") -> Iterator[TextIO]:
-        """Open the file as decoded text."""
+    def text(self) -> Iterator[TextIO]:
+        """Open the file as decoded text, with its line ends as they are and bad bytes marked."""
         with self.open() as stream:
-            yield io.TextIOWrapper(stream, _codec(self.encoding), errors)
+            yield io.TextIOWrapper(stream, _codec(self.encoding), bad_bytes.HANDLER, newline="\n")
 
     def head(self) -> str:
         """Read enough to tell the format by. Bad bytes pass, as the format may set the encoding."""
-        with self.text(errors="replace") as text:
-            return text.read(2**16)
+        head = ""
+        for piece in self._decoded():
+            head += piece
+            if len(head) >= HEAD:
+                break
+        return head[:HEAD].replace("\r\n", "\n")
+
+    def pieces(self) -> Iterator[str]:
+        """Yield the text a piece at a time, and refuse it once it shows another encoding."""
+        tally = bad_bytes.Tally(is_named=self.encoding is not None)
+        for number, piece in enumerate(self._decoded()):
+            marked = tally.add(piece)
+            if tally.is_wrong_encoding or (number == 0 and bad_bytes.UTF_16.match(piece[:200])):
+                raise self.wrong_encoding(tally.first_bad or 1)
+            yield marked
 
     def lines(self) -> Iterator[str]:
-        """Yield each line, with its line end."""
-        with self.text() as text:
-            while line := text.readline(MAX_RECORD + 1):
-                self.check_size(line)
-                yield line
+        """Yield each line of a file that must have no bad bytes at all, such as a list of names."""
+        for line in chain.from_iterable(self.split()):
+            if bad_bytes.MARK in line:
+                raise self.wrong_encoding(bad_bytes.line_of(line))
+            yield line
 
     def split(self, boundary: re.Pattern[str] = LINE_END) -> Iterator[list[str]]:
         """Yield the records between boundaries, some at a time. Blank space at the end is none."""
         rest = ""
-        with self.text() as text:
-            while more := text.read(BLOCK):
-                block = rest + more
-                body = block.rstrip()
-                *records, last = boundary.split(body)
-                rest = last + block[len(body) :]
-                self.check_size(records[0] if records else rest)
-                yield records
+        for piece in self.pieces():
+            block = rest + piece
+            if "\r" in block:
+                block = block.replace("\r\n", "\n")
+            body = block.rstrip()
+            *records, last = boundary.split(body)
+            rest = last + block[len(body) :]
+            self.check_size(records[0] if records else rest)
+            yield records
         if rest.strip():
             yield [rest.rstrip("\n")]
+
+    def wrong_encoding(self, line: int) -> TextrayError:
+        """Make the error for a file in another encoding, which first shows in this line."""
+        with self.open() as stream:
+            lines = io.TextIOWrapper(stream, "latin-1")  # which gives each byte as it is
+            start = next(lines, "")
+            bad = islice(chain([start], lines), line - 1, line + 20)
+            advice = bad_bytes.advice(start.encode("latin-1"), "".join(bad).encode("latin-1"))
+        return TextrayError(
+            f"{self.name} is not {self.encoding or 'utf-8'} text: line {line:,} is the first that "
+            f"cannot be decoded. {advice}"
+        )
+
+    def warn_if_garbled(self) -> None:
+        """Warn if `--encoding` names another encoding for a file that is plainly UTF-8."""
+        if _codec(self.encoding) != "utf-8-sig":
+            with self.open() as stream:
+                is_utf_8 = bad_bytes.is_mostly_utf_8(stream.read(HEAD).splitlines())
+            if is_utf_8:
+                garbles = f"--encoding {self.encoding} garbles it"
+                say(f"{self.name} is UTF-8 text, and {garbles}. Leave that flag out.", "yellow")
 
     def check_size(self, record: str) -> None:
         """Refuse a record of over MAX_RECORD characters."""
@@ -108,6 +146,17 @@ class File:
                 f"{self.name} has a record of over {MAX_RECORD:,} characters, "
                 "which is the limit for one record."
             )
+
+    def _decoded(self) -> Iterator[str]:
+        """Yield the text in pieces. A lone CR becomes LF only if the file ends its lines so."""
+        with self.text() as text:
+            start = text.read(max(BLOCK, HEAD))
+            first = (start[at : at + BLOCK] for at in range(0, len(start), BLOCK))
+            pieces = chain(first, iter(partial(text.read, BLOCK), ""))
+            if _ends_lines_with_cr(start):
+                newlines = io.IncrementalNewlineDecoder(None, translate=True)
+                pieces = chain(map(newlines.decode, pieces))
+            yield from pieces
 
     def _open_packed(self) -> Any:
         if isinstance(self.path, Path):
@@ -118,6 +167,13 @@ class File:
         if self.compression == "xz":
             return lzma.open(packed)
         return pa.input_stream(packed, self.compression)
+
+
+def _ends_lines_with_cr(start: str) -> bool:
+    """Whether a text's first line and most others end in a lone CR, as on old Macs."""
+    if not FIRST_LINE_ENDS_IN_CR.match(start) or (len(start) < HEAD and start.endswith("\n")):
+        return False
+    return start.count("\r") > 2 * start.count("\n")
 
 
 def _codec(encoding: str | None) -> str:

@@ -32,6 +32,15 @@ def named(label: str | None, class_names: Sequence[str], file: str) -> str | Non
     return class_names[int(label) - 1]
 
 
+def numbered(label: str | None, names: Sequence[str]) -> str | None:
+    """Turn a class number from 0 into its name, as Hugging Face counts. There, -1 is no label."""
+    if names and label == "-1":
+        return None
+    if label and label.isdecimal() and int(label) < len(names):
+        return tidy(names[int(label)])
+    return label
+
+
 def relabel(labels: pa.Array, rename: Callable[[str], str | None]) -> pa.Array:
     """Apply `rename` once to each distinct label."""
     encoded = labels.dictionary_encode()

@@ -1,18 +1,21 @@
 """The plan for reading: each input file with its format and the columns to take from it."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from textray.corpus import amazon, labels
-from textray.corpus.columns import BODIES, TITLES, Columns, SourceColumns, name_key
+from textray.corpus.choice import choose_label, choose_text
+from textray.corpus.columns import ColumnNames, Hints, SourceColumns, name_key
+from textray.corpus.content import Kind
 from textray.corpus.discovery import Skip, Skipped, TableFinder
 from textray.corpus.files import File
 from textray.corpus.formats.documents import Documents
 from textray.corpus.formats.plain import Lines
 from textray.corpus.formats.table import Table
+from textray.corpus.label_forms import LabelForm
+from textray.corpus.sample import Sample, with_samples
 from textray.errors import OnFailure, TextrayError, fail, require
 from textray.jobs import Reading, TaskKind
 from textray.storage.paths import AnyPath
@@ -25,7 +28,9 @@ class Source:
     table: Table
     text: tuple[str, ...]
     label: str | None = None
-    class_names: tuple[str, ...] = ()
+    label_form: LabelForm = field(default_factory=LabelForm)
+    class_names: tuple[str, ...] = ()  # for the labels 1, 2 and so on
+    numbered_classes: tuple[str, ...] = ()  # for 0, 1 and so on
     task: TaskKind = "full"
     amazon: bool = False  # whether the rules in amazon.py apply
     min_length: int | None = None
@@ -43,7 +48,17 @@ class Source:
         if self.table.headerless:
             documents = isinstance(self.table, Documents)
             return SourceColumns(class_names=self.class_names, task=self.task, documents=documents)
-        return SourceColumns(self.text, self.label, task=self.task, amazon=self.amazon)
+        if self.table.unnamed:
+            columns = self.table.columns
+            numbers = [columns.index(name) + 1 if name else 0 for name in (self.label, *self.text)]
+            return SourceColumns(task=self.task, width=len(columns), column_numbers=tuple(numbers))
+        return SourceColumns(
+            self.text,
+            self.label,
+            task=self.task,
+            amazon=self.amazon,
+            numbered_classes=self.numbered_classes,
+        )
 
     def only(self, files: Sequence[File]) -> "Source":
         """Return the source that some of its table's files make."""
@@ -58,20 +73,21 @@ def plan(
     outside: AnyPath | None = None,
     on_failure: OnFailure = fail,
     skip: Skip | None = None,
+    classes: Collection[str] = (),
 ) -> list[Source]:
     """Find the sources that DATA arguments name, and choose the columns of each.
 
     It looks at the start of every file, so that a wrong column is known before any work. `like` is
-    given for data to test or to score. With `labelled=None`, a label is optional. A bad file goes
-    to `on_failure`, unless there is no good one.
+    given for data to test or to score, and so are the model's `classes`. With `labelled=None`, a
+    label is optional. A bad file goes to `on_failure`, unless there is no good one.
     """
     splits = ["test"] if like else ["train", "test"]
     like = like or SourceColumns()
-    text_names = {name_key(name) for name in (*reading.text, *like.text_columns, *BODIES, *TITLES)}
+    hints = _hints(reading, like, labelled, classes)
     failures: list[TextrayError] = []
     finder = TableFinder(
         encoding=reading.encoding,
-        text_names=text_names,
+        text_names=hints,
         splits=splits,
         documents=like.documents,
         outside=outside,
@@ -81,11 +97,9 @@ def plan(
     tables = finder.tables(data)
 
     sources = []
-    for table in tables:
-        if not table.names:
-            continue
+    for table, sample in with_samples([table for table in tables if table.names], hints):
         try:
-            sources.append(_choose_columns(table, reading, like, labelled))
+            sources.append(choose_columns(table, sample, reading, like, labelled, classes))
         except TextrayError as error:
             failures.append(error)
     if failures and not sources:
@@ -124,69 +138,114 @@ def paths_of(sources: Iterable[Source]) -> Iterator[AnyPath]:
     return (file.path for source in sources for file in source.table.files())
 
 
-def _choose_columns(
-    table: Table, reading: Reading, like: SourceColumns, labelled: bool | None
+def choose_columns(
+    table: Table,
+    sample: Sample,
+    reading: Reading,
+    like: SourceColumns,
+    labelled: bool | None,
+    classes: Collection[str] = (),
 ) -> Source:
-    columns = _columns(table)
-    # The label and then the texts, where the format or the dump settles them.
-    own = table.names if table.headerless else amazon.dump_columns(table.names)
+    """Choose a table's text and label: by the flags, the model, the format, or else the content."""
+    if type(table) is Lines and labelled and not table.partition:
+        sample.content("text")  # in another encoding, any format looks plain, and this says so
+        raise TextrayError(
+            f"{table.file.name} is plain text with no labels. Put a label and a tab before each "
+            "text. For a folder per class, name the folder above the classes."
+        )
+    columns = ColumnNames(table.file.name, table.columns)
+    settled = _settled_columns(table, like)
     label = None
     if reading.label:
-        label = columns.named(reading.label, "--label")
+        label = _named(table, columns, reading.label, "--label")
     elif like.label_column:
         label = columns.find(like.label_column)
 
-    trained_on = () if table.headerless else like.text_columns
-    if own and not all(map(columns.find, trained_on)):
+    trained_on = () if table.headerless or table.unnamed else like.text_columns
+    if settled and not all(map(columns.find, trained_on)):
         trained_on = ()  # each year's dump has other names for the same columns
-    names = reading.text or trained_on
-    if names:
-        text = tuple(columns.named(name, "--text") for name in names)
+    if names := reading.text or trained_on:
+        text = tuple(_named(table, columns, name, "--text") for name in names)
     else:
-        text = own[1:] or columns.text(label)
+        text = settled[1:] or choose_text(columns, sample, label)
 
-    if labelled and type(table) is Lines:
-        columns.sample()  # in another encoding, any format looks plain, and this says so
-        raise TextrayError(
-            f"{table.file.name} is plain text with no labels. For a table, give it a header and "
-            "name it .csv. For a folder per class, name the folder above the classes."
-        )
-    if labelled is False or type(table) is Lines:
+    if labelled is False or (type(table) is Lines and not table.partition):
         label = None
-    elif own:
-        label = label or columns.find("label") or own[0]
+    elif settled and settled[0] not in text:
+        label = label or columns.find("label") or settled[0]
     else:
-        label = label or columns.label(text, optional=labelled is None)
+        label = label or choose_label(columns, sample, text, optional=labelled is None)
 
     require(label not in text, f"{label!r} cannot be both --text and --label.")
     for name in filter(None, (*text, label)):
+        columns.check_unique(name)
+    for name in text:
         kind = table.type(name)
         if pa.types.is_nested(kind):
-            raise TextrayError(f"{table.file.name}: column {name!r} holds {kind}, not text.")
+            raise columns.error(f"has {kind} in column {name!r}, and not text", "--text")
     class_names = (table.class_names if label else ()) or like.class_names
+    if label and table.headerless and not (class_names or reading.label):
+        _check_class_numbers(columns, sample, label)
     return Source(
         table,
         text=text,
         label=label,
+        label_form=sample.form(label) if label else LabelForm(),
         class_names=class_names,
+        numbered_classes=_numbered_classes(table, sample, label, like, classes),
         task=reading.task or like.task,
         amazon=like.amazon or amazon.is_dump(table.names),
     )
 
 
-def _columns(table: Table) -> Columns:
-    @cache
-    def sample() -> dict[str, list[str]]:
-        names = [name for name in table.names if not pa.types.is_nested(table.type(name))]
-        block = next(table.blocks(names), None)
-        if block is None:
-            return {}
-        *values, errors = table.parse(block, names).columns
-        return {
-            name: [
-                str(v) for v in column.filter(errors.is_null()).to_pylist() if v not in (None, "")
-            ]
-            for name, column in zip(names, values, strict=True)
-        }
+def _hints(
+    reading: Reading, like: SourceColumns, labelled: bool | None, classes: Collection[str]
+) -> Hints:
+    flags = [*reading.text, *filter(None, [reading.label])]
+    names = [name for name in (*flags, *like.text_columns) if not name.isdecimal()]
+    return Hints(
+        names={name_key(name) for name in names},
+        numbered=any(flag.isdecimal() for flag in flags) or (bool(like.width) and not flags),
+        labelled=labelled is not False,
+        classes={name.casefold() for name in classes},
+    )
 
-    return Columns(table.file.name, table.names, sample)
+
+def _settled_columns(table: Table, like: SourceColumns) -> tuple[str, ...]:
+    """Return the label and then the texts, where the format, the dump or the model settles them."""
+    if table.headerless or table.unnamed:
+        if like.width == len(table.columns) and not isinstance(table, Lines | Documents):
+            return tuple(table.columns[number - 1] for number in like.column_numbers)
+        return table.names if table.headerless else ()
+    return amazon.dump_columns(table.names)
+
+
+def _named(table: Table, columns: ColumnNames, name: str, flag: str) -> str:
+    """Return the column that a flag gives. In JSON, it may start after the first records."""
+    if not name.isdecimal() and not columns.find(name):
+        return table.find_late(name) or columns.named(name, flag)
+    return columns.named(name, flag)
+
+
+def _check_class_numbers(columns: ColumnNames, sample: Sample, label: str) -> None:
+    """Refuse to take a column of ids for the class numbers that the format has there."""
+    content = sample.content(label)
+    if content.kind == Kind.NUMBER and content.is_quantity:
+        raise columns.error("starts each row with an id or a count, and not a label", "--label")
+
+
+def _numbered_classes(
+    table: Table, sample: Sample, label: str | None, like: SourceColumns, classes: Collection[str]
+) -> tuple[str, ...]:
+    """Return the names of the classes 0, 1 and so on, unless the model knows them by number.
+
+    A file that names none takes those of its fellows or of the model, unless they are numbers too.
+    """
+    if not label or table.class_names:
+        return ()
+    names = table.numbered_classes(label)
+    if not names:
+        fellows = sample.numbered_classes(label) or like.numbered_classes
+        names = () if any(name.isdecimal() for name in fellows) else fellows
+    known = {name.casefold() for name in classes}
+    return names if not known or any(name.casefold() in known for name in names) else ()

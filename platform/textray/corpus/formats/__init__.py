@@ -1,12 +1,13 @@
 """Which format a file is in: by its name, or for a text file by its first lines."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
+from textray.corpus.columns import Hints
 from textray.corpus.files import File
-from textray.corpus.formats.delimited import Delimited
+from textray.corpus.formats import delimited
 from textray.corpus.formats.jsons import JsonArray, JsonLines
 from textray.corpus.formats.parquet import Parquet
-from textray.corpus.formats.plain import FastText, Lines, Snap
+from textray.corpus.formats.plain import FastText, LabelledLines, Lines, Snap
 from textray.corpus.formats.table import Table, not_blank
 from textray.corpus.formats.workbook import Sheet
 
@@ -16,29 +17,33 @@ TABLES = (*CSV, *JSON, ".parquet", ".xlsx")
 TEXTS = (".txt", ".train", ".valid", ".test", "")  # the middle three are fastText's habit
 
 
-def probe(file: File, text_names: Collection[str]) -> Sequence[Table]:
+def probe(file: File, hints: Hints) -> Sequence[Table]:
     """Tell a file's format, and return the tables in it. One with no columns is empty."""
     if not file.path.stat().st_size:
         return [Lines(file, ())]
     if file.suffix == ".parquet":
         return [Parquet.probe(file)]
     if file.suffix == ".xlsx":
-        return Sheet.probe(file, text_names)
+        return Sheet.probe(file, hints)
+    file.warn_if_garbled()
     if file.suffix in CSV:
-        return [Delimited.probe(file, text_names)]
-    return [_probe_text(file, text_names)]
+        return [delimited.probe(file, hints)]
+    return [_probe_text(file, hints)]
 
 
-def _probe_text(file: File, text_names: Collection[str]) -> Table:
+def _probe_text(file: File, hints: Hints) -> Table:
     head = file.head()
     start = "".join(head[:200].split())
     if file.suffix in JSON or start.startswith(('{"', '[{"')):
-        return JsonArray.probe(file) if start.startswith("[") else JsonLines.probe(file, text_names)
+        return JsonArray.probe(file) if start.startswith("[") else JsonLines.probe(file, hints)
     if Snap.fits(head):
         return Snap.probe(file)
-    lines = [f"{line}\n" for line in not_blank(head.split("\n"))]
-    if FastText.fits(lines):
-        return FastText(file)
-    if Delimited.fits(lines, text_names):
-        return Delimited.probe(file, text_names)
-    return Lines(file) if lines else Lines(file, ())
+    lines = list(not_blank(head.split("\n")))
+    if not lines:
+        return Lines(file, ())
+    return (
+        FastText.probe(file, lines)
+        or delimited.probe_plain(file, head, hints)
+        or LabelledLines.probe(file, lines, hints)
+        or Lines(file)
+    )

@@ -1,24 +1,35 @@
-"""The formats that are plain text: lines, fastText, SNAP's blocks, and a file for each text."""
+"""The formats that are plain text: lines with or without labels, fastText, and SNAP's blocks."""
 
 import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
+from statistics import mean
 from typing import Self
 
 import pyarrow as pa
 
+from textray.corpus.columns import Hints
+from textray.corpus.content import NEARLY_ALL, Content
 from textray.corpus.files import File
 from textray.corpus.formats.table import (
     Malformed,
     Record,
     Table,
+    holds_labels,
     not_blank,
-    parsed,
+    parse_each,
     raw_blocks,
 )
+from textray.corpus.label_forms import SEVERAL
 
+SEPARATORS = "\t|@;, "  # between a label and its text, the rarest in prose first
+UNLIKE_A_WORD = re.compile(r"[-+]?\d+(\.\d+)?|[A-Z]{2,}|\w+([:_/.]\w+)+")
+
+COMMAS = ",\N{FULLWIDTH COMMA}"
 FASTTEXT_LABEL = re.compile(r"__label__(\S+)")
+LABEL_TO_COMMA = re.compile(rf"__label__([^\s{COMMAS}]+)[{COMMAS}]?")
 
 SNAP_REVIEW = re.compile(r"\n(?=product/productId:)")
 SNAP_ANY_KEY = r"(?:product|review)/\w+"
@@ -40,31 +51,95 @@ class Lines(Table):
         return raw_blocks(self.file.split())
 
     def parse(self, block: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
-        return parsed((self._record(line, columns) for line in block[0].to_pylist()), columns)
+        return parse_each(block, columns, lambda line: self._record(line, columns))
 
     def _record(self, line: str, columns: Sequence[str]) -> Record:
         return [line if name == "text" else None for name in columns]
 
 
+@dataclass(frozen=True)
+class LabelledLines(Lines):
+    """One text a line, with its label before or after it, as in `DESC:def What is a fjord ?`."""
+
+    separator: str = " "
+    label_first: bool = True
+
+    format = "labelled lines"
+
+    @classmethod
+    def probe(cls, file: File, lines: Sequence[str], hints: Hints) -> Self | None:
+        """Find the separator beside which the first lines have a label, if there is one."""
+        for separator, label_first in product(SEPARATORS, (True, False)):
+            table = cls(file, separator=separator, label_first=label_first)
+            pairs = [pair for pair in map(table._split, lines) if all(pair)]
+            labels = Content.of([label for label, _ in pairs])
+            fits = len(pairs) >= NEARLY_ALL * len(lines) and holds_labels(labels, hints)
+            if fits and not table._may_be_prose(labels, [text for _, text in pairs]):
+                return table
+        return None
+
+    def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return raw_blocks(map(not_blank, self.file.split()))
+
+    def _split(self, line: str) -> tuple[str, str]:
+        """Return a line's label and its text."""
+        if self.label_first:
+            label, _, text = line.strip().partition(self.separator)
+        else:
+            text, _, label = line.strip().rpartition(self.separator)
+        return label.strip(), text.strip()
+
+    def _may_be_prose(self, labels: Content, texts: Sequence[str]) -> bool:
+        """Whether what would be the labels may be the first or last words of sentences."""
+        if not all(any(map(str.isalnum, label)) for label in labels.counts):
+            return True
+        if all(UNLIKE_A_WORD.fullmatch(label) for label in labels.counts):
+            return False
+        starts_anew = mean(text[0].isupper() for text in texts) > 0.5
+        has_capital = any(label[0].isupper() for label in labels.counts)
+        if self.separator != " ":  # as in "Well, it works"
+            return self.separator in ",;" and has_capital and not starts_anew
+        if not self.label_first:
+            return True
+        words = {label.casefold() for label in labels.counts}
+        also_inside = mean(not words.isdisjoint(text.casefold().split()) for text in texts)
+        return not starts_anew and (has_capital or labels.is_constant or also_inside > 0.1)
+
+    def _record(self, line: str, columns: Sequence[str]) -> Record:
+        label, text = self._split(line)
+        if self.separator not in line.strip():
+            return Malformed("the wrong number of fields", line)
+        return [text if name == "text" else label for name in columns]
+
+
+@dataclass(frozen=True)
 class FastText(Lines):
     """One text a line, with fastText's `__label__` marks."""
 
+    mark: re.Pattern[str] = FASTTEXT_LABEL
+
     format = "fastText"
 
-    @staticmethod
-    def fits(lines: Sequence[str]) -> bool:
-        """Whether at least half of a file's first lines have a label mark."""
-        labelled = sum(1 for line in lines if FASTTEXT_LABEL.search(line))
-        return bool(lines) and labelled >= len(lines) / 2
+    @classmethod
+    def probe(cls, file: File, lines: Sequence[str]) -> Self | None:
+        """Take a file for fastText's if at least half of its first lines have a label mark.
+
+        Where nearly every label runs into a comma, that comma is what ends it.
+        """
+        labels = [found[1] for found in map(FASTTEXT_LABEL.search, lines) if found]
+        if not labels or len(labels) < len(lines) / 2:
+            return None
+        with_comma = mean(not set(COMMAS).isdisjoint(label) for label in labels)
+        return cls(file, mark=LABEL_TO_COMMA if with_comma >= NEARLY_ALL else FASTTEXT_LABEL)
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return raw_blocks(map(not_blank, self.file.split()))
 
     def _record(self, line: str, columns: Sequence[str]) -> Record:
-        pieces = FASTTEXT_LABEL.split(line.lstrip("\ufeff"))
+        pieces = self.mark.split(line.lstrip("\ufeff"))
         labels = set(pieces[1::2])
         if len(labels) > 1 and "label" in columns:
-            return Malformed("several labels", line)
+            return Malformed(SEVERAL, line)
         values = {"text": "".join(pieces[::2]), "label": min(labels, default=None)}
         return [values[name] for name in columns]
 
@@ -100,8 +175,7 @@ class Snap(Table):
 
     def parse(self, block: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
         field = re.compile(rf"\n({'|'.join({SNAP_TEXT, *columns})}):({SNAP_VALUE})")
-        records = (_snap_record(text, field, columns) for text in block[0].to_pylist())
-        return parsed(records, columns)
+        return parse_each(block, columns, lambda text: _snap_record(text, field, columns))
 
 
 def _snap_record(text: str, field: re.Pattern[str], columns: Sequence[str]) -> Record:

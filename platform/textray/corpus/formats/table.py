@@ -3,29 +3,31 @@
 One process has to walk through a file, so `blocks` does no more than find the records. `parse` does
 the rest, and runs on any worker.
 
-The helpers that formats share are here too, such as finding the header in a CSV file or on a sheet.
+The helpers that formats share are here too.
 """
 
 import shutil
 import tempfile
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import BinaryIO, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from textray.corpus.columns import name_key
+from textray.corpus import bad_bytes
+from textray.corpus.columns import Hints, unnamed
+from textray.corpus.content import NEARLY_ALL, Content
 from textray.corpus.files import MAX_RECORD, File
 from textray.corpus.labels import tidy
 
 BLOCK_ROWS = 512
 EXCERPT = 200  # characters that are kept of a malformed record
 
-SAMPLE_ROWS = 200  # read to tell a table's layout
-HEADER_WITHIN = 20  # rows
-ZHANG_NAMES = {2: ("text",), 3: ("title", "text"), 4: ("title", "text", "answer")}
+# What makes a column of a plain file its labels.
+FEWEST_LABELLED = 4  # lines
+MOST_SEEN_ONCE = 0.1  # the share of lines whose value no other has
 
 
 class Malformed(NamedTuple):
@@ -34,8 +36,14 @@ class Malformed(NamedTuple):
     reason: str
     written: str = ""
 
+    @property
+    def excerpt(self) -> str:
+        """The start of its text, fit to be shown."""
+        return bad_bytes.shown(self.written)[:EXCERPT]
 
-Record = list[str | None] | Malformed
+
+Record = Sequence[str | None] | Malformed
+Written = str | Malformed  # a record that is found, and not yet parsed
 
 
 @dataclass(frozen=True)
@@ -49,11 +57,12 @@ class Table:
 
     format: ClassVar[str]
     headerless: ClassVar[bool] = False  # the format says: first the label, then the texts
+    unnamed: ClassVar[bool] = False  # it has no header, and nothing says which column is which
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of all its columns: the file's own, and then the partition's."""
-        return tuple(dict.fromkeys([*self.names, *self.partition]))
+        return (*self.names, *(name for name in self.partition if name not in self.names))
 
     def find_late(self, name: str) -> str | None:
         """Look past the first records for a column, in a format where one may start anywhere."""
@@ -98,15 +107,28 @@ class Table:
         """Return the columns asked for, and a last one that says why a record is malformed."""
         return block
 
+    def read(
+        self, block: pa.RecordBatch, columns: Sequence[str]
+    ) -> tuple[dict[str, pa.Array], pa.Array]:
+        """Parse a block. Return its columns by name, with the partition's, and its errors."""
+        *values, errors = self.parse(block, columns).columns
+        constants = {
+            name: pa.repeat(pa.scalar(value, "str"), len(block))
+            for name, value in self.partition.items()
+        }
+        return constants | dict(zip(columns, values, strict=True)), errors
 
-def parsed(records: Iterable[Record], columns: Sequence[str]) -> pa.RecordBatch:
+
+def parsed(records: Sequence[Record], columns: Sequence[str]) -> pa.RecordBatch:
     """Turn records into columns. A malformed one leaves its start in the first, to be shown."""
     blanks = [None] * (len(columns) - 1)
     rows = [
-        (r.written[:EXCERPT], *blanks, r.reason) if isinstance(r, Malformed) else (*r, None)
-        for r in records
+        (r.excerpt, *blanks, r.reason) if isinstance(r, Malformed) else (*r, None) for r in records
     ]
-    arrays = [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]
+    try:
+        arrays = [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]
+    except UnicodeEncodeError:
+        return parsed(list(map(_unless_undecodable, records)), columns)
     return pa.record_batch(arrays, [*columns, "error"])
 
 
@@ -125,12 +147,50 @@ def parsed_blocks(records: Iterable[Record], columns: Sequence[str]) -> Iterator
         yield parsed(pending, columns)
 
 
-def raw_blocks(blocks: Iterable[Iterable[str]]) -> Iterator[pa.RecordBatch]:
-    """Yield blocks of records as they are written, in one column, for `parse` to take apart."""
-    for block in blocks:
-        records = list(block)
-        if records:
-            yield pa.record_batch({"written": pa.array(records, pa.string())})
+def in_blocks(found: Iterable[list[Written]]) -> Iterator[list[Written]]:
+    """Regroup records into blocks of BLOCK_ROWS, or of fewer if they are very long."""
+    pending: list[Written] = []
+    for records in found:
+        pending += records
+        whole = len(pending) - len(pending) % BLOCK_ROWS
+        for start in range(0, whole, BLOCK_ROWS):
+            yield pending[start : start + BLOCK_ROWS]
+        del pending[:whole]
+        if sum(map(len, pending)) > MAX_RECORD:
+            yield pending
+            pending = []
+    yield pending
+
+
+def raw_blocks(blocks: Iterable[Iterable[Written]]) -> Iterator[pa.RecordBatch]:
+    """Yield blocks of records as they are written, for `parse` to take apart.
+
+    A second column has the reason of each record that is already known to be malformed.
+    """
+    for block in filter(None, map(list, blocks)):
+        try:
+            written = pa.array(block, pa.string())
+        except (UnicodeEncodeError, pa.ArrowTypeError):
+            records = [each if isinstance(each, Malformed) else [each] for each in block]
+            yield parsed(records, ["written"])
+        else:
+            yield pa.record_batch([written, pa.nulls(len(block), "str")], ["written", "error"])
+
+
+def parse_each(
+    block: pa.RecordBatch, columns: Sequence[str], parse: Callable[[str], Record]
+) -> pa.RecordBatch:
+    """Parse a block of `raw_blocks`, one record at a time."""
+    written, errors = (column.to_pylist() for column in block.columns)
+    pairs = zip(written, errors, strict=True)
+    return parsed([Malformed(why, text) if why else parse(text) for text, why in pairs], columns)
+
+
+def _unless_undecodable(record: Record) -> Record:
+    if isinstance(record, Malformed):
+        return record
+    marked = [cell for cell in record if cell and bad_bytes.MARK in cell]
+    return Malformed(bad_bytes.REASON, marked[0]) if marked else record
 
 
 def not_blank(records: Iterable[str]) -> Iterator[str]:
@@ -150,110 +210,32 @@ def seekable(file: File) -> Iterator[BinaryIO]:
             yield unpacked
 
 
-class Row(NamedTuple):
-    """One of a table's first rows, cut into cells."""
-
-    cells: list[str]
-    start: int  # the lines that it spans
-    end: int
-
-
-class Header(NamedTuple):
-    """A table's column names, and where its records start."""
-
-    names: tuple[str, ...]
-    first_line: int  # of the records
-    sample: int  # the one in which it was found
-    zhang: bool = False  # there is none: each row is a class number and its texts
-    names_a_text: bool = False
+def is_filler(cells: Sequence[str], header: Sequence[str], width: int) -> bool:
+    """Whether a row is no record: it is empty, or is the header again, as in joined files."""
+    if width == 1:
+        return cells == [""]
+    trimmed = [cell.strip().lstrip("\ufeff") for cell in cells]
+    is_header = len(trimmed) >= len(header) > 0 and all(
+        cell == name or (not cell and name == unnamed(number))
+        for number, (cell, name) in enumerate(zip(trimmed, header, strict=False), 1)
+    )
+    return is_header or not any(trimmed)
 
 
-def find_header(samples: Sequence[list[Row]], text_names: Collection[str]) -> Header | None:
-    """Find the header: the row that names a text column, or else the first full one.
+def holds_labels(content: Content, hints: Hints) -> bool:
+    """Whether a column of a file that may be plain text holds labels, and so makes it a table.
 
-    Each sample is one way to cut the same lines into cells, and has no blank rows.
+    Where no labels are wanted, they must be the model's own.
     """
-    ranked = [i for i, rows in enumerate(samples) if rows]
-    ranked.sort(key=lambda i: -evenness(samples[i]))
-    if not ranked:
-        return None
-
-    best = ranked[0]
-    full = _full_rows(samples[best])
-    if first := _first_of_zhang(samples[best], full):
-        return Header(("label", *ZHANG_NAMES[len(first.cells)]), first.start, best, zhang=True)
-
-    naming = [
-        (row, i)
-        for i in ranked
-        for row in samples[i][:HEADER_WITHIN]
-        if _names_a_text(row, samples[i], text_names)
-    ]
-    naming.sort(key=lambda found: len(found[0].cells) == 1)
-    if naming:
-        row, sample = naming[0]
-    else:
-        row = (full or samples[best])[0]
-        sample = best
-    width = max(i for i, cell in enumerate(row.cells, 1) if cell.strip())
-    names = tuple(cell.strip() or f"column {i}" for i, cell in enumerate(row.cells[:width], 1))
-    return Header(names, row.end, sample, names_a_text=bool(naming))
+    if not hints.labelled:
+        known = sum((tidy(value) or "").casefold() in hints.classes for value in content.values)
+        return known >= NEARLY_ALL * len(content.values) > 0
+    is_closed = content.repeats and content.share_seen_once <= MOST_SEEN_ONCE
+    return len(content.values) >= FEWEST_LABELLED and is_closed and not content.is_prose
 
 
-def to_records(
-    rows: Iterable[list[str] | Malformed], names: Sequence[str], columns: Sequence[str], zhang: bool
-) -> Iterator[Record]:
-    """Turn the rows below the header into records of the columns asked for."""
-    width = len(names)
-    header_tail = list(names[1:])
-    wanted = [names.index(name) for name in columns]
-    for cells in rows:
-        if isinstance(cells, Malformed):
-            yield cells
-        elif not cells or (width > 1 and not any(map(str.strip, cells))):
-            continue
-        elif width > 1 and cells[1:] == header_tail and cells[0].lstrip("\ufeff") == names[0]:
-            continue  # the header again, where files were joined end to end
-        elif len(cells) < width or any(map(str.strip, cells[width:])):
-            yield Malformed("the wrong number of fields", " | ".join(cells))
-        elif zhang:
-            yield [cells[i].replace("\\n", "\n") for i in wanted]
-        else:
-            yield [cells[i] for i in wanted]
-
-
-def evenness(rows: list[Row]) -> float:
-    """Return the share of rows that have the usual number of columns."""
-    width = _usual_width(rows)
-    return sum(len(row.cells) == width > 1 for row in rows) / len(rows)
-
-
-def _usual_width(rows: list[Row]) -> int:
-    widths = Counter(len(row.cells) for row in reversed(rows) if len(row.cells) > 1)
-    return widths.most_common(1)[0][0] if widths else 1
-
-
-def _full_rows(rows: list[Row]) -> list[Row]:
-    """Return the rows of the table itself, without the titles above it."""
-    width = _usual_width(rows)
-    return [row for row in rows if len(row.cells) == width and sum(map(bool, row.cells)) > 1]
-
-
-def _first_of_zhang(rows: list[Row], full: list[Row]) -> Row | None:
-    """Return the first record, if most rows start with a class number and have no header above."""
-    width = _usual_width(rows)
-    numbered = [r for r in rows if len(r.cells) == width and (tidy(r.cells[0]) or "").isdecimal()]
-    headed = bool(full) and full[0] not in numbered
-    fits = width in ZHANG_NAMES and len(numbered) > len(rows) / 2 and not headed
-    return numbered[0] if fits else None
-
-
-def _names_a_text(row: Row, rows: list[Row], text_names: Collection[str]) -> bool:
-    """Whether a row has the name of a text column.
-
-    A word such as `question` may be a label instead, and then other rows have it too.
-    """
-    others = [other.cells for other in rows if other.cells != row.cells and len(other.cells) > 1]
-    texts = [i for i, cell in enumerate(row.cells) if name_key(cell) in text_names]
-    unique = (all(cells[i : i + 1] != [row.cells[i]] for cells in others) for i in texts)
-    return bool(texts) and (row is rows[0] or any(unique))
+def unescape_zhang(block: pa.RecordBatch) -> pa.RecordBatch:
+    """Turn `\\n` into a line break, which is the one escape in Zhang's format."""
+    *values, errors = block.columns
+    unescaped = [pc.replace_substring(column, "\\n", "\n") for column in values]
+    return pa.record_batch([*unescaped, errors], block.column_names)

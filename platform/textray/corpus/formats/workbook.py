@@ -2,7 +2,7 @@
 
 import warnings
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -11,9 +11,17 @@ from zipfile import BadZipFile
 
 import pyarrow as pa
 
+from textray.corpus.columns import Hints
 from textray.corpus.files import File
-from textray.corpus.formats import table
-from textray.corpus.formats.table import SAMPLE_ROWS, Row, Table, parsed_blocks, seekable
+from textray.corpus.formats.header import SAMPLE_ROWS, Row, as_zhang, find_header
+from textray.corpus.formats.table import (
+    Record,
+    Table,
+    is_filler,
+    parsed_blocks,
+    seekable,
+    unescape_zhang,
+)
 from textray.errors import TextrayError
 
 
@@ -27,17 +35,20 @@ class Sheet(Table):
     format = "Excel"
 
     @classmethod
-    def probe(cls, file: File, text_names: Collection[str]) -> list["Sheet"]:
+    def probe(cls, file: File, hints: Hints) -> list["Sheet"]:
         """Return the visible sheets whose header names a text, or else the first with any cells."""
         with _opened(file) as book:
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            headers = {s.title: table.find_header([_sample(s)], text_names) for s in visible}
-        filled = [(title, found) for title, found in headers.items() if found]
+            samples = {sheet.title: _sample(sheet) for sheet in visible}
+        filled = [(title, find_header(rows, hints)) for title, rows in samples.items() if rows]
         with_text = [(title, found) for title, found in filled if found.names_a_text]
         sheets = []
         for title, found in with_text or filled[:1]:
-            kind = ZhangSheet if found.zhang else cls
-            sheets.append(kind(file, found.names, title=title, first_row=found.first_line))
+            found.check_certain(file.name)
+            kind = cls if found.is_written else UnnamedSheet
+            if zhang := as_zhang(found):
+                kind, found = ZhangSheet, zhang
+            sheets.append(kind(file, found.names, title=title, first_row=found.start))
         if len(filled) > 1:
             return [replace(s, file=replace(file, name=f"{file.name}/{s.title}")) for s in sheets]
         return sheets or [cls(file)]
@@ -47,18 +58,33 @@ class Sheet(Table):
         return self.title
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return parsed_blocks(self._records(columns), columns)
+
+    def _records(self, columns: Sequence[str]) -> Iterator[Record]:
         width = len(self.names)
+        wanted = [self.names.index(name) for name in columns]
+        header = () if self.headerless or self.unnamed else self.names
         with _opened(self.file) as book:
-            rows = islice(_rows(book[self.title]), self.first_row, None)
-            cut = ((cells + [""] * width)[:width] for cells in rows)  # a note aside is no field
-            records = table.to_records(cut, self.names, columns, self.headerless)
-            yield from parsed_blocks(records, columns)
+            for row in islice(_rows(book[self.title]), self.first_row, None):
+                cells = (row + [""] * width)[:width]  # a note aside is no field
+                self.file.check_size("".join(cells))
+                if width == 1 or not is_filler(cells, header, width):
+                    yield [cells[i] for i in wanted]
+
+
+class UnnamedSheet(Sheet):
+    """A sheet with no header. Its columns go by their numbers."""
+
+    unnamed = True
 
 
 class ZhangSheet(Sheet):
     """A sheet in Zhang's layout: no header, a class number and then the texts."""
 
     headerless = True
+
+    def parse(self, block: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
+        return unescape_zhang(block)
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import datetime
+import json
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -6,7 +7,7 @@ import pytest
 
 from samples import read, reviews, write_csv, write_workbook
 from textray import TextrayError
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, files, sources
 from textray.jobs import Reading
 
 
@@ -109,3 +110,28 @@ def test_chunks_number_every_record_and_grow(tmp_path):
     assert [len(chunk.records) for chunk in found] == [1024] * 8 + [2048, 2048, 712]
     assert [chunk.number for chunk in found] == list(range(11))
     assert [row for c in found for row in c.records["row"].to_pylist()] == list(range(13_000))
+
+
+@pytest.mark.parametrize("depth", [300, 950, 5000])
+def test_deeply_nested_json_costs_no_more_than_its_own_record(file, depth):
+    deep = f'{{"text": {"[" * depth}{"]" * depth}, "label": {"[" * depth}{"]" * depth}}}'
+    lines = [json.dumps({"text": "a", "label": "x"}), deep, json.dumps({"text": "b", "label": "y"})]
+    first, reject, last = read(file("\n".join(lines), "a.jsonl"))
+    assert (first, last) == ((["a"], "x"), (["b"], "y"))
+    assert isinstance(reject, str)
+
+
+def test_a_json_field_may_be_nested_and_may_start_late(file):
+    rows = [{"text": "a", "label": "x"}] * 1500 + [{"text": "b", "meta": {"by": {"hand": "y"}}}]
+    for name, content in (
+        ("a.jsonl", "\n".join(map(json.dumps, rows))),
+        ("a.json", json.dumps(rows)),
+    ):
+        assert read(file(content, name), label="meta.by.hand")[-2:] == ["no label", (["b"], "y")]
+
+
+def test_a_workbooks_cell_has_the_limit_of_any_record(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_RECORD", 1000)
+    path = write_workbook(tmp_path / "a.xlsx", Sheet=[["text", "label"], ["a" * 1001, "x"]])
+    with pytest.raises(TextrayError, match="limit for one record"):
+        read(path)

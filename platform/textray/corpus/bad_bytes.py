@@ -16,7 +16,7 @@ REASON = "bytes that are not valid text"
 MARK = "\udcff"
 NUMBERED_MARK = re.compile(f"{MARK}(?:([0-9]+)\udcfe)?")
 HANDLER = "textray.mark"  # for the `errors` argument of a decoder
-codecs.register_error(HANDLER, lambda error: (MARK, error.end))  # type: ignore[attr-defined]
+codecs.register_error(HANDLER, lambda error: (MARK, error.end))
 
 ENOUGH_GOOD_LINES = 1000  # past which the encoding is beyond doubt
 UTF_16 = re.compile(f"{MARK}{{2}}.*\0|(?:[^\0]\0){{4}}|(?:\0[^\0]){{4}}", re.DOTALL)

@@ -43,7 +43,7 @@ def _probe_text(file: File, hints: Hints) -> Table:
         return Lines(file, ())
     return (
         FastText.probe(file, lines)
-        or delimited.probe_plain(file, head, hints)
+        or delimited.probe_plain(file, hints)
         or LabelledLines.probe(file, lines, hints)
         or Lines(file)
     )

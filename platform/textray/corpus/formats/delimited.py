@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -118,12 +117,13 @@ def probe(file: File, hints: Hints) -> Delimited:
     return _table(file, text, trial, header.find_header(trial.rows, hints))
 
 
-def probe_plain(file: File, text: str, hints: Hints) -> Delimited | None:
+def probe_plain(file: File, hints: Hints) -> Delimited | None:
     """Tell the layout of a file that is not named as a table, if its first lines show one.
 
     They must keep to one width, and have a header that names a text or else a column of labels.
     """
-    trial = _best_trial(_first_lines_of(text), hints)
+    text = _first_lines(file)
+    trial = _best_trial(text, hints)
     if evenness(trial.rows) <= 0.5:
         return None
     found = header.find_header(trial.rows, hints)
@@ -132,7 +132,7 @@ def probe_plain(file: File, text: str, hints: Hints) -> Delimited | None:
     is_even = len(found.records) + found.is_written >= NEARLY_ALL * len(trial.rows)
     is_whole = trial.delimiter == "\t" or len(found.records) + 2 >= len(trial.rows) or trial.needed
     if len(found.names) > 1 and (found.names_a_text or (has_labels and is_even and is_whole)):
-        return probe(file, hints)
+        return _table(file, text, trial, found)
     return None
 
 
@@ -228,10 +228,10 @@ def _with_best_quoting(text: str, delimiter: str) -> _Trial:
 
 
 def _trial(text: str, delimiter: str, style: Quoting) -> _Trial:
-    rows = []
+    rows: list[Row] = []
     needed = []
     start = broken = quoted = 0
-    while start < len(text):
+    while start < len(text) and len(rows) < SAMPLE_ROWS:
         found = quoting.cut(text, start, len(text), delimiter, style)
         if not found or found.is_open:
             broken += 1
@@ -248,25 +248,13 @@ def _trial(text: str, delimiter: str, style: Quoting) -> _Trial:
 
 
 def _first_lines(file: File) -> str:
+    """Read enough whole lines for the sample, and for a quoted text at its end to close."""
     text = ""
     for piece in file.pieces():
         text += piece
-        if text.count("\n") > SAMPLE_ROWS or len(text) > SAMPLE_CHARACTERS:
-            break
-    return _first_lines_of(text)
-
-
-def _first_lines_of(text: str) -> str:
-    """Cut a text down to its first lines, and go on to the end of a quoted cell that is open."""
-    lines = text.split("\n", 2 * SAMPLE_ROWS)
-    kept = lines[:SAMPLE_ROWS]
-    quotes = sum(line.count('"') for line in kept)
-    for line in islice(lines, SAMPLE_ROWS, 2 * SAMPLE_ROWS):
-        if quotes % 2 == 0:
-            break
-        kept.append(line)
-        quotes += line.count('"')
-    return "\n".join(kept) + "\n"
+        if text.count("\n") > 2 * SAMPLE_ROWS or len(text) > SAMPLE_CHARACTERS:
+            return text[: text.rfind("\n") + 1] or f"{text}\n"
+    return f"{text}\n"
 
 
 def _after(start: int, pieces: Iterator[str]) -> Iterator[str]:

@@ -16,12 +16,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textray.console import counted
 from textray.corpus import amazon, labels
 from textray.corpus.formats.documents import Documents
 from textray.corpus.sources import Source
 from textray.errors import TextrayError, require
-from textray.text.normalise import FIELDS, NO_TEXT, lengths, missing_text, normalise
+from textray.text.normalise import FIELDS, lengths, missing_text, normalise
 
 # Why a record is rejected, beside the reasons that each format gives.
 NO_LABEL = "no label"
@@ -29,9 +28,6 @@ NEUTRAL = "3 stars"
 TOO_SHORT = "too short a text"
 TOO_LONG = "too long a text"
 UNWANTED = (NEUTRAL, TOO_SHORT, TOO_LONG)  # by the user's own choice
-
-MOST_REJECTED = 0.5  # the share past which a file was probably misread
-FEW = 10  # malformed records, which say nothing about a file however small it is
 
 RECORDS = pa.schema(
     {
@@ -51,25 +47,6 @@ FIRST_ROWS = 1024
 MOST_ROWS = 32_768
 DOUBLE_EVERY = 8  # chunks
 MOST_BYTES = 32 * 2**20
-
-
-def check_rejects(file: str, usable: int, rejected: Counter[str], max_errors: float) -> None:
-    """Refuse a file with so many rejected records that it was probably misread."""
-    faults = Counter({reason: n for reason, n in rejected.items() if reason not in UNWANTED})
-    records = usable + rejected.total()
-    advice = "`textray inspect` shows examples"
-    require(
-        faults.total() <= max(MOST_REJECTED, max_errors) * records,
-        f"Most of {file} is unusable ({counted(faults)}), so it was probably misread. "
-        f"Check --text and --label, or remove those rows: {advice}.",
-    )
-    malformed = faults.total() - faults[NO_TEXT] - faults[NO_LABEL]
-    require(
-        malformed <= max(max_errors * records, FEW),
-        f"{malformed:,} of the {records:,} records in {file} are malformed ({counted(faults)}), "
-        f"so the rest may be no fair sample. Mend the file ({advice}), or raise max_errors "
-        f"from {max_errors} with --set.",
-    )
 
 
 def columns_to_read(source: Source) -> list[str]:

@@ -1,6 +1,6 @@
 """The plan for reading: each input file with its format and the columns to take from it."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -65,6 +65,42 @@ def plan(
     given for data to test or to score. With `labelled=None`, a label is optional. A bad file goes
     to `on_failure`, unless there is no good one.
     """
+    failures: list[TextrayError] = []
+    tables = find_tables(data, reading, like, outside, failures.append, skip)
+    sources = with_columns(tables, reading, like, labelled, failures.append)
+    if failures and not sources:
+        raise failures[0]
+    for failure in failures:
+        on_failure(failure)
+    return sources
+
+
+def with_columns(
+    tables: Sequence[Table],
+    reading: Reading,
+    like: SourceColumns | None = None,
+    labelled: bool | None = True,
+    on_failure: OnFailure = fail,
+) -> list[Source]:
+    """Choose the columns of each table."""
+    sources = []
+    for table in tables:
+        try:
+            sources.append(_choose_columns(table, reading, like or SourceColumns(), labelled))
+        except TextrayError as error:
+            on_failure(error)
+    return sources
+
+
+def find_tables(
+    data: Sequence[str],
+    reading: Reading,
+    like: SourceColumns | None = None,
+    outside: AnyPath | None = None,
+    on_failure: OnFailure = fail,
+    skip: Skip | None = None,
+) -> list[Table]:
+    """Find the tables that DATA arguments name, without the empty ones and those skipped."""
     splits = ["test"] if like else ["train", "test"]
     like = like or SourceColumns()
     text_names = {name_key(name) for name in (*reading.text, *like.text_columns, *BODIES, *TITLES)}
@@ -80,36 +116,17 @@ def plan(
     )
     tables = finder.tables(data)
 
-    sources = []
-    for table in tables:
-        if not table.names:
-            continue
-        try:
-            sources.append(_choose_columns(table, reading, like, labelled))
-        except TextrayError as error:
-            failures.append(error)
-    if failures and not sources:
+    filled = [table for table in tables if table.names]
+    if failures and not filled:
         raise failures[0]
     for failure in failures:
         on_failure(failure)
     require(tables, f"--out {outside} holds the input. Name another folder.")
     require(
-        sources or any(isinstance(table, Skipped) for table in tables),
+        filled or any(isinstance(table, Skipped) for table in tables),
         f"No usable rows: {tables[0].file.name} is empty.",
     )
-    return sources
-
-
-def plan_among(
-    locations: Set[str], data: Sequence[str], reading: Reading, like: SourceColumns | None = None
-) -> list[Source]:
-    """Return what `plan` gave when only the files at these locations were there."""
-    sources = []
-    for source in plan(data, reading, like, skip=lambda file: file.location not in locations):
-        files = [file for file in source.table.files() if file.location in locations]
-        if files:
-            sources.append(source.only(files))
-    return sources
+    return filled
 
 
 def check_labels(source: Source, found: Collection[str], classes: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ Each function parses its options into a job and hands that to `run`, as the comm
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
@@ -73,8 +73,11 @@ def score(model: Location, data: Data, out: Location, **options: Any) -> Scores:
     return run(parse(ScoreJob, {"model": model, "data": data, "out": out, **options}))
 
 
-def predict(model: Location, texts: str | Sequence[str], **options: Any) -> list[Prediction]:
-    """Label a few texts in this process. To do so more than once, `load` the model."""
+def predict(model: Location, texts: str | Iterable[str | None], **options: Any) -> list[Prediction]:
+    """Label a few texts in this process. To do so more than once, `load` the model.
+
+    The texts may be a list, an array or a pandas Series. A missing one gets an `error`.
+    """
     return run(parse(PredictJob, {"model": model, "texts": texts, **options}))
 
 

@@ -191,8 +191,18 @@ def _read_space(written: Any) -> dict[str, list[Any]]:
 
 
 def _as_list(value: Any) -> list[Any]:
-    is_several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-    return list(value) if is_several else [value]
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    is_table = getattr(value, "ndim", 1) != 1  # a DataFrame would give the names of its columns
+    return list(value) if is_several and not is_table else [value]
+
+
+def _as_texts(value: Any) -> list[Any]:
+    """List some texts, with None for each that pandas or Arrow has as missing."""
+    import pandas as pd
+
+    require(getattr(value, "ndim", 1) < 2, "texts is a table. Pass one column of it.")
+    texts = value.to_pylist() if hasattr(value, "to_pylist") else _as_list(value)
+    return [None if pd.isna(text) is True else text for text in texts]
 
 
 def _model_settings_type(options: Mapping[str, Any]) -> type:
@@ -258,7 +268,8 @@ def _build(kind: Any, options: Mapping[str, Any], **values: Any) -> Any:
         if name in options:
             values[name] = _typed_value(name, hints[name], options[name])
         if field.default is MISSING and field.default_factory is MISSING:
-            require(values.get(name) not in (None, ()), f"The job needs {name!r}.")
+            is_empty = values.get(name) == () and name != "texts"  # no texts have no answers
+            require(values.get(name) is not None and not is_empty, f"The job needs {name!r}.")
     return kind(**values)
 
 
@@ -266,9 +277,10 @@ def _typed_value(name: str, hint: Any, value: Any) -> Any:
     """Convert a setting's value to its type, or tell the user what it should be."""
     if name == "budget":
         value = _parse_seconds(str(value))
-    if get_origin(hint) is tuple and get_args(hint)[0] is str:  # one name stands for a list of one
-        items = value if isinstance(value, list | tuple) else [value]
-        value = [_path_as_text(item) for item in items]
+    elif name == "texts":
+        value = _as_texts(value)
+    elif get_origin(hint) is tuple and get_args(hint)[0] is str:  # one stands for a list of one
+        value = [_path_as_text(item) for item in _as_list(value)]
     try:
         adapter = TypeAdapter(hint, config=ConfigDict(coerce_numbers_to_str=True))
         return adapter.validate_python(_path_as_text(value))

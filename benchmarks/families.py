@@ -24,7 +24,7 @@ from textray import models
 from textray.cluster import ray_session
 from textray.corpus import chunks, sources
 from textray.corpus.sources import Source
-from textray.corpus.splits import hold_out, without
+from textray.corpus.splits import SplitFinder
 from textray.jobs import Reading
 
 FOLDS = 10
@@ -73,9 +73,9 @@ def splits(
             )
             yield {"data": corpus, "test": test}
     elif test_rows:
-        held_out = hold_out(found)
-        pq.write_table(shuffled(held_out)[:test_rows], test := scratch / "sample.parquet")
-        yield {"data": [source.name for source in without(found, held_out)], "test": test}
+        divided = SplitFinder(Reading()).for_training([corpus])
+        pq.write_table(shuffled(divided.test)[:test_rows], test := scratch / "sample.parquet")
+        yield {"data": [source.name for source in divided.train + divided.validation], "test": test}
     else:
         yield {"data": corpus}
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from textray.console import say
-from textray.corpus import chunks, sources
+from textray.corpus import chunks
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source
-from textray.corpus.splits import hold_out, without
+from textray.corpus.splits import SplitFinder
 from textray.errors import require
 from textray.jobs import EmbedJob, ProbeJob, home
 from textray.storage import paths
@@ -96,11 +96,7 @@ def _find_inputs(job: EmbedJob) -> list[Source]:
     """
     if prepared := Prepared.named_by(job.data):
         return prepared.sources("train")
-    found = sources.plan(job.data, job.reading, labelled=False)
-    test = hold_out(found)
-    if test:
-        say(f"Leaving out {test[0].name}, the test set.")
-    inputs = without(found, test)
+    inputs = SplitFinder(job.reading, labelled=False).for_training(job.data).train
     more = f" and {len(inputs) - 1} more" if len(inputs) > 1 else ""
     say(f"Reading {inputs[0].name}{more}. Text: {' + '.join(inputs[0].text)}.")
     return inputs

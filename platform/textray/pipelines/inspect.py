@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textray.console import bar
-from textray.corpus import chunks, labels, partition, sources
+from textray.corpus import chunks, labels, partition
 from textray.corpus.chunks import Chunk
 from textray.corpus.formats.table import EXCERPT
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source
-from textray.corpus.splits import hold_out, without
+from textray.corpus.splits import SplitFinder, Splits
 from textray.jobs import EncoderSettings, InspectJob
 from textray.text import characters, normalise
 from textray.text.characters import Characters
@@ -38,7 +38,8 @@ class SurveyedFile:
     format: str
     text: tuple[str, ...]
     label: str | None
-    held_out: bool  # as the test set, and so not counted
+    held_out: bool  # and so not counted
+    split: str = "train"
 
 
 @dataclass(frozen=True)
@@ -165,16 +166,14 @@ class Surveyor:
 
 
 def inspect(job: InspectJob) -> Survey:
-    """Survey up to `job.sample` records of a corpus. A test set is listed, and not counted."""
+    """Survey up to `job.sample` records of a corpus. Held-out files are listed, not counted."""
     if prepared := Prepared.named_by(job.data):
-        test = prepared.sources("test")
-        found = [*prepared.sources("train"), *prepared.sources("validation"), *test]
+        rows = prepared.sources("train") + prepared.sources("validation")
+        found = Splits(rows, test=prepared.sources("test"))
     else:
-        found = sources.plan(job.data, job.reading, labelled=None)
-        test = hold_out(found)
-    inputs = without(found, test)
-    files = [_describe(source, held_out=False) for source in inputs]
-    files += [_describe(source, held_out=True) for source in test]
+        found = SplitFinder(job.reading, labelled=None).for_training(job.data)
+    inputs = found.train
+    files = [_describe(source, split) for split, each in vars(found).items() for source in each]
 
     surveyor = Surveyor(job.encoder_settings)
     with bar("Reading") as progress:
@@ -188,13 +187,14 @@ def inspect(job: InspectJob) -> Survey:
     return surveyor.survey(files, complete=True)
 
 
-def _describe(source: Source, held_out: bool) -> SurveyedFile:
+def _describe(source: Source, split: str) -> SurveyedFile:
     return SurveyedFile(
         name=source.name,
         format=source.table.format,
         text=source.text,
         label=source.label,
-        held_out=held_out,
+        held_out=split != "train",
+        split=split,
     )
 
 

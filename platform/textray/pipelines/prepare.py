@@ -26,18 +26,18 @@ def prepare(job: PrepareJob) -> Manifest:
             job.overwrite or not output.is_sealed(),
             f"--out {out} holds an earlier result. Name another, or pass --overwrite.",
         )
-        train, test = find_sources(job, outside=out)
+        found = find_sources(job, outside=out)
         require(
-            not any(paths.is_within(source.table.file.path, out) for source in test),
+            not any(paths.is_within(source.table.file.path, out) for source in found.all),
             f"--out {out} holds the input. Name another folder.",
         )
         hardware = Hardware(address=job.address)
-        files = paths_of(train + test)
+        files = paths_of(found.all)
         with cluster.open_backend(hardware, files, cluster.SMALL_TO_TRAIN) as backend:
-            backend.check_shared(SharedPath.of_inputs(train + test) + SharedPath.of_output(out))
+            backend.check_shared(SharedPath.of_inputs(found.all) + SharedPath.of_output(out))
             output.clear()
             try:
-                corpus = build(train, test, job.splitting, out, backend)
+                corpus = build(found, job.splitting, out, backend)
             finally:
                 if not output.has_files():  # a mistake in the input leaves nothing behind
                     paths.remove(out / STARTED)

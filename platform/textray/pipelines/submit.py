@@ -22,7 +22,7 @@ from textray.tracking import references
 PACKAGE = Path(__file__).parents[1]
 
 # The settings whose values may be paths.
-INPUT_SETTINGS = ("data", "test", "analogies", "wordsim", *FILE_SETTINGS)
+INPUT_SETTINGS = ("data", "validation", "test", "analogies", "wordsim", *FILE_SETTINGS)
 OUTPUT_SETTINGS = ("out", "report", "storage")
 MODEL_SETTINGS = ("model", "from_")
 PATH_SETTINGS = INPUT_SETTINGS + OUTPUT_SETTINGS + MODEL_SETTINGS

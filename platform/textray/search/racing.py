@@ -30,7 +30,7 @@ class RaceState(RunState):
     """The saved state of a race. Each candidate has a folder of checkpoints, named by family."""
 
     FILE = "race.json"
-    FORMAT_VERSION = 3
+    FORMAT_VERSION = 4
     NOUN = "race"
 
     rows: int  # the most to train on: all, or a sample

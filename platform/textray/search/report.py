@@ -134,6 +134,7 @@ def _job_file(search: TuneJob, params: dict[str, Any], name: str, base: str | No
     content = {
         "command": "train",
         "data": [paths.absolute(each) for each in job.data],
+        "validation": [paths.absolute(each) for each in job.validation],
         "test": [paths.absolute(each) for each in job.test],
         "model": job.model,
         "name": name,

@@ -200,6 +200,7 @@ class PrepareJob:
 
     data: tuple[str, ...]
     out: str
+    validation: tuple[str, ...] = ()
     test: tuple[str, ...] = ()
     overwrite: bool = False
     address: str | None = None
@@ -216,6 +217,7 @@ class TrainJob:
     model_settings: Any  # the family's own settings
     name: str | None = None
     from_: str | None = None  # a model whose weights to start from
+    validation: tuple[str, ...] = ()
     test: tuple[str, ...] = ()
     budget: float | None = None  # seconds
     quote_texts: bool = False  # in the report that goes to MLflow
@@ -317,7 +319,7 @@ class PredictJob:
     """Label a few texts in this process."""
 
     model: str
-    texts: tuple[str, ...]
+    texts: tuple[str | None, ...]
     explain: bool = False
     device: Device = "auto"
 

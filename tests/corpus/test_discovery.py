@@ -7,7 +7,7 @@ from samples import read, snap_block
 from textray import TextrayError, console
 from textray.corpus import chunks, sources
 from textray.corpus.columns import SourceColumns
-from textray.corpus.splits import hold_out
+from textray.corpus.splits import SplitFinder
 from textray.jobs import Reading
 
 TABLE = "text,label\na,x\n"
@@ -15,6 +15,10 @@ TABLE = "text,label\na,x\n"
 
 def plan(*data):
     return sources.plan(list(map(str, data)), Reading())
+
+
+def held_out(folder):
+    return SplitFinder(Reading()).for_training([str(folder)]).test
 
 
 def test_folders_and_globs_take_each_data_file_once(file, tmp_path):
@@ -69,7 +73,7 @@ def test_train_and_test_folders_are_no_classes(file, tmp_path):
     for name in ("train/pos/1.txt", "train/neg/1.txt", "test/pos/1.txt"):
         file(name, name)
     assert [label for _, label in read(tmp_path)] == ["pos", "neg", "pos"]
-    assert [source.name for source in hold_out(plan(tmp_path))] == [str(tmp_path / "test")]
+    assert [source.name for source in held_out(tmp_path)] == [str(tmp_path / "test")]
 
 
 def test_a_folder_to_score_is_read_as_the_training_data_was(file, tmp_path):
@@ -85,4 +89,4 @@ def test_a_folder_to_score_is_read_as_the_training_data_was(file, tmp_path):
 def test_a_test_file_is_known_by_its_name(file, tmp_path, train, test):
     for name in (train, test, "testimonials.csv"):
         file(TABLE, name)
-    assert [Path(source.name).name for source in hold_out(plan(tmp_path))] == [test]
+    assert [Path(source.name).name for source in held_out(tmp_path)] == [test]

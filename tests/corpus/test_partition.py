@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from samples import fields
 from textray import TextrayError
-from textray.corpus import chunks, hashes, partition
+from textray.corpus import hashes, partition, rejects
 from textray.text.normalise import join
 
 
@@ -35,12 +35,12 @@ def test_quotas_add_up_and_ask_no_shard_for_more_than_it_has(available, wanted):
 
 
 @pytest.mark.parametrize(
-    ("reason", "most"), [("no label", 500), ("a misplaced quote", 100), ("3 stars", 1000)]
+    ("reason", "most"), [("no label", 999), ("a misplaced quote", 100), ("3 stars", 1000)]
 )
 def test_each_kind_of_reject_has_its_limit(reason, most):
     def stops(rejected):
         try:
-            chunks.check_rejects("a.csv", 1000 - rejected, Counter({reason: rejected}), 0.1)
+            rejects.check_rejects("a.csv", 1000 - rejected, Counter({reason: rejected}), 0.1)
         except TextrayError:
             return True
         return False

@@ -145,7 +145,7 @@ def test_the_fingerprint_follows_the_content_and_not_the_file(tmp_path):
     ("tail", "message"),
     [
         ("".join(f"text {i},{i}\n" for i in range(2500)), "over 2,000 different values"),
-        ("a,b,c\n" * 2000, "Most of .*a.csv is unusable"),
+        ("a,b,c\n" * 2000, "2,000 of the 3,500 records in .*a.csv are malformed"),
         ("a,b,c\n" * 200, "200 of the 1,700 records in .*a.csv are malformed"),
         ('"open,x\nb,y\n', "quote that opens in line 1502"),
     ],

@@ -6,9 +6,10 @@ A command's docstring is its help text.
 
 import io
 import sys
+from importlib import metadata
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option, Typer
+from typer import Argument, Context, Exit, Option, Typer
 from typer.core import TyperGroup
 
 from textray.cli import cluster, flags, output
@@ -32,7 +33,6 @@ class _Commands(TyperGroup):
 
 app = Typer(
     cls=_Commands,
-    help="Train text classifiers from raw characters, and score large dumps to Parquet.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -40,6 +40,21 @@ app = Typer(
 models = Typer(help="List the registered models, or promote one.")
 app.add_typer(models, name="models")
 app.add_typer(cluster.jobs, name="jobs")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        output.print_line(f"textray {metadata.version('textray')}")
+        raise Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train text classifiers from raw characters, and score large dumps to Parquet."""
 
 
 @app.command()
@@ -74,6 +89,7 @@ def prepare(
     context: Context,
     data: flags.Data,
     out: flags.Out,
+    validation: flags.Validation = None,
     test: flags.Test = None,
     overwrite: flags.Overwrite = False,
     set: flags.Set = None,
@@ -99,6 +115,7 @@ def train(
         Option(metavar="TIME", help="Such as 90s, 10m or 2h. For auto 5m, and otherwise none."),
     ] = None,
     name: flags.Name = None,
+    validation: flags.Validation = None,
     test: flags.Test = None,
     epochs: flags.Epochs = None,
     seed: flags.Seed = None,
@@ -151,6 +168,7 @@ def tune(
     ] = None,
     model: flags.Family = None,
     name: flags.Name = None,
+    validation: flags.Validation = None,
     test: flags.Test = None,
     epochs: flags.Epochs = None,
     seed: flags.Seed = None,
@@ -202,7 +220,7 @@ def evaluate(
     json: flags.Json = False,
     verbose: flags.Verbose = False,
 ) -> None:
-    """Measure a model on labelled files."""
+    """Measure a model on labelled files, or on the test set of a folder that has splits."""
     _execute("evaluate", context.params)
 
 

@@ -17,6 +17,14 @@ Model = Annotated[str, Argument(help="NAME, NAME@3, NAME@ALIAS, an MLflow URI or
 Job = Annotated[str, Argument(metavar="JOB.yaml", help="A command, written down.")]
 Out = Annotated[str, Option(metavar="DIR", help="A folder of its own, or an s3:// URI.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
+Validation = Annotated[
+    list[str] | None,
+    Option(
+        metavar="DATA",
+        help="Held-out files on which the best model is chosen. By default, a folder's "
+        "validation file, or else a tenth of the rows.",
+    ),
+]
 Test = Annotated[
     list[str] | None,
     Option(metavar="DATA", help="Held-out files. Their texts are never trained on."),

@@ -94,7 +94,7 @@ def print_survey(survey: Survey) -> None:
 
     files = []
     for file in survey.files:
-        name = f"{file.name} (test set)" if file.held_out else file.name
+        name = f"{file.name} ({file.split} set)" if file.held_out else file.name
         files.append((name, file.format, " + ".join(file.text), file.label or "(none)"))
     print_table(["file", "format", "text", "label"], files, max_rows=10)
 
@@ -147,6 +147,8 @@ def print_training(run: Training) -> None:
             f"The champion, {champion.model}, on the same validation rows: accuracy "
             f"{champion.validation.accuracy:.2%}, against {run.validation.accuracy:.2%} now."
         )
+        if champion.validation.overlap and champion.validation.overlap.rows:
+            print_line(f"  That flatters the champion. {champion.validation.overlap}")
     version = f"{run.name}@{run.version}"
     print_line(f"Registered {version} ({run.family}) after {duration(run.seconds)}.")
     if run.champion:
@@ -248,10 +250,10 @@ def print_drift(drift: Drift) -> None:
         print_line("Check --text, and that the model suits their language and subject.")
 
 
-def print_predictions(texts: Iterable[str], predictions: Iterable[Prediction]) -> None:
+def print_predictions(texts: Iterable[str | None], predictions: Iterable[Prediction]) -> None:
     """Print a line for each text: label, confidence and text, with tabs so that it can be piped."""
     for text, answer in zip(texts, predictions, strict=True):
-        marked = _with_spans_marked(text, getattr(answer, "spans", []))
+        marked = _with_spans_marked(text or "", getattr(answer, "spans", []))
         if answer.error:
             print(f"({answer.error})\t\t{marked}")
         else:

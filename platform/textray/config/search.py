@@ -31,7 +31,7 @@ Options = dict[str, Any]
 DEFAULT_FAMILY = "vdcnn"
 
 LIMIT_KEYS = setting_names(SearchLimits)
-DATA_KEYS = ["data", "test", *setting_names(Reading), *setting_names(Splitting)]
+DATA_KEYS = ["data", "validation", "test", *setting_names(Reading), *setting_names(Splitting)]
 
 
 def parse_tune(options: Options) -> TuneJob:

@@ -23,10 +23,11 @@ import pyarrow.parquet as pq
 from textray.corpus import hashes, labels
 from textray.corpus.chunks import Chunk
 from textray.corpus.hashes import HASHES
+from textray.corpus.split_names import SplitName
 from textray.errors import require
 from textray.storage.paths import AnyPath, atomically
 
-VALIDATION_BELOW = HASHES // 10  # a row with a higher split hash is never a validation row
+VALIDATION_BELOW = HASHES // 10  # a row with a higher split hash is never drawn for validation
 
 # Column names.
 ORDER_HASH = "order_hash"
@@ -34,6 +35,12 @@ SPLIT_HASH = "split_hash"
 KEYS = [ORDER_HASH, SPLIT_HASH, "label"]  # records that agree in these are duplicates
 STORED = ["source", "row", "fields", "label"]
 SPILLED = [*STORED, ORDER_HASH, SPLIT_HASH]
+
+# Why a row of a validation file is not validated on.
+UNKNOWN_LABEL = "a label that training lacks"
+IN_TEST = "a text that is in the test set"
+OVER_CAP = "no room under validation_rows"
+VALIDATION_DROPS = (UNKNOWN_LABEL, IN_TEST, OVER_CAP)
 
 SHARD_BYTES = 64 * 2**20
 MOST_DIRECT = 300  # shards; near here, recutting the spills costs as much as it saves
@@ -65,17 +72,19 @@ class Spill:
     star_titles: int
     duplicates: int
     size: int  # bytes, roughly
-    split_hashes: np.ndarray  # the split hashes that are low enough for validation
+    split_hashes: np.ndarray  # of the records that may become validation rows
 
 
-def write_spill(chunk: Chunk, folder: Path, distinct: bool) -> Spill:
+def write_spill(chunk: Chunk, folder: Path, split: SplitName) -> Spill:
     """Spill a chunk's usable records, and its rejects beside them.
 
-    Copies that meet here already are dropped here, so that no one text can swell a shard.
+    Training rows' copies that meet here are dropped here, so that no one text can swell a shard.
     """
     usable = hashed(chunk.usable.select(STORED))
     split_hash = usable[SPLIT_HASH].to_numpy()
-    order = first_copies(pa.table(usable)) if distinct else _hash_order(usable)
+    if split != "validation":
+        split_hash = split_hash[split_hash < VALIDATION_BELOW]
+    order = first_copies(pa.table(usable)) if split == "train" else _hash_order(usable)
     path = folder / f"{chunk.name}.arrow"
     _save(usable.take(order), path)
 
@@ -91,7 +100,7 @@ def write_spill(chunk: Chunk, folder: Path, distinct: bool) -> Spill:
         star_titles=chunk.star_titles,
         duplicates=len(usable) - len(order),
         size=usable["fields"].nbytes + 32 * len(usable),
-        split_hashes=split_hash[split_hash < VALIDATION_BELOW],
+        split_hashes=split_hash,
     )
 
 
@@ -108,6 +117,14 @@ def gather(spills: Sequence[Path], part: int, parts: int, columns: Sequence[str]
             end = order_hash.searchsorted(last, "right")
             pieces.append(pa.concat_batches([records.select(columns)[start:end]]))  # a copy
     return pa.concat_batches(pieces)
+
+
+def has_all(spills: Sequence[Path], split_hashes: np.ndarray) -> bool:
+    """Whether the spills have a record with each of these split hashes."""
+    for path in spills:
+        found = gather([path], 0, 1, [SPLIT_HASH])[SPLIT_HASH].to_numpy()
+        split_hashes = split_hashes[~np.isin(split_hashes, found)]
+    return not len(split_hashes)
 
 
 def recut_spills(spills: Sequence[Path], parts: int) -> list[Path]:
@@ -138,9 +155,10 @@ class Partition:
     """All that a worker needs to turn a range of hashes into shards."""
 
     spills: list[list[Path]]  # those of each of some equal ranges of order hashes
+    validation_spills: list[Path]  # with none, the validation rows are drawn from `spills`
     test_spills: list[Path]
     classes: list[str]
-    last_validation_hash: int  # rows with a split hash up to this are held out
+    last_validation_hash: int  # the highest split hash of a validation row
     shards: int
     out: AnyPath
     quotas: dict[str, np.ndarray] = field(default_factory=dict)  # by split: [shard, class]
@@ -212,7 +230,8 @@ def with_quota(
         "beside those held out. Ask for fewer.",
     )
     quotas = {split: apportion(spare, wanted)}
-    if split == "train":  # the best checkpoint is chosen on the mix that is trained on
+    if split == "train" and not partition.validation_spills:
+        # The best checkpoint is chosen on the mix that is trained on.
         quotas["validation"] = apportion(validation, max(validation.sum(axis=0).min(), 1))
     return replace(partition, quotas=partition.quotas | quotas)
 
@@ -254,8 +273,17 @@ def _divide(
     order_hash = records[ORDER_HASH].to_numpy()
     split_hash = records[SPLIT_HASH].to_numpy()
     class_of = _class_of(records, partition.classes)
-    held_out = split_hash <= partition.last_validation_hash
     distinct = first_copies(records)
+    dropped = Counter(duplicates=len(records) - len(distinct))
+
+    given = read(partition.validation_spills) if partition.validation_spills else None
+    test = read(partition.test_spills) if partition.test_spills else None
+    for reason, others in ("in_test", test), ("in_validation", given):
+        if others is not None:
+            is_copy = np.isin(order_hash[distinct], others[ORDER_HASH])
+            dropped[reason] = int(is_copy.sum())
+            distinct = distinct[~is_copy]
+    held_out = (split_hash <= partition.last_validation_hash) & (given is None)
 
     def sample(split: str, rows: np.ndarray) -> np.ndarray:
         if split not in partition.quotas:
@@ -263,28 +291,40 @@ def _divide(
         quotas = partition.quotas[split][number]
         return rows[_within_quota(split_hash[rows], class_of[rows], quotas)]
 
-    test = None
-    drawn = 0
-    if partition.test_spills:
-        test = read(partition.test_spills)
-    elif "test" in partition.quotas:
+    if "test" in partition.quotas:
         test = records.take(sample("test", distinct[~held_out[distinct]]))
-        drawn = len(test)
-    unseen = distinct
-    if test is not None:
-        unseen = distinct[~np.isin(order_hash[distinct], test[ORDER_HASH])]
-    train = sample("train", unseen[~held_out[unseen]])
-    validation = sample("validation", unseen[held_out[unseen]])
+        is_drawn = np.isin(order_hash[distinct], test[ORDER_HASH])
+        dropped["in_test"] = int(is_drawn.sum()) - len(test)  # the same texts under other labels
+        distinct = distinct[~is_drawn]
+    train = sample("train", distinct[~held_out[distinct]])
+    validation = sample("validation", distinct[held_out[distinct]])
+    dropped["unsampled"] = len(distinct) - len(train) - len(validation)
 
     splits = {"train": records.take(train), "validation": records.take(validation)}
+    if given is not None:
+        splits["validation"], unused = _validation_rows(given, test, partition)
+        dropped += unused
     if test is not None:
         splits["test"] = test
-    dropped = Counter(
-        duplicates=len(records) - len(distinct),
-        in_test=len(distinct) - len(unseen) - drawn,
-        unsampled=len(unseen) - len(train) - len(validation),
-    )
     return splits, dropped
+
+
+def _validation_rows(
+    rows: pa.Table, test: pa.Table | None, partition: Partition
+) -> tuple[pa.Table, Counter[str]]:
+    """Return the validation files' rows that can be used, and count the others by reason."""
+    rows = rows.sort_by([(ORDER_HASH, "ascending"), ("label", "ascending")])
+    unusable = {
+        UNKNOWN_LABEL: _class_of(rows, partition.classes) == len(partition.classes),
+        IN_TEST: np.isin(rows[ORDER_HASH], [] if test is None else test[ORDER_HASH]),
+        OVER_CAP: rows[SPLIT_HASH].to_numpy() > partition.last_validation_hash,
+    }
+    kept = np.ones(len(rows), bool)
+    dropped: Counter[str] = Counter()
+    for reason, mask in unusable.items():
+        dropped[reason] = int((kept & mask).sum())
+        kept &= ~mask
+    return rows.filter(kept), dropped
 
 
 def _within_quota(split_hash: np.ndarray, classes: np.ndarray, quotas: np.ndarray) -> np.ndarray:

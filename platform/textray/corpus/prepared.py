@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from textray.console import counted
 from textray.corpus import amazon, hashes
 from textray.corpus.columns import SourceColumns
 from textray.corpus.discovery import MANIFEST, SHARDS
@@ -24,7 +25,7 @@ from textray.storage.paths import AnyPath, atomically, read_document, write_docu
 from textray.text import normalise
 from textray.text.normalise import slices
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 REJECTS = "rejects.parquet"
 FOLDS = 5
 PROVENANCE = ("source", pa.field("source", pa.string())), ("row", pa.field("row", pa.int64()))
@@ -47,6 +48,9 @@ class Manifest:
     fingerprint: str
     unsampled: int = 0  # rows that a balanced sample left over
     star_titles: int = 0
+    validation_sources: list[str] = field(default_factory=list)  # none if the rows were drawn
+    in_validation: int = 0  # training rows dropped because their text is in those files
+    validation_left_out: dict[str, int] = field(default_factory=dict)  # their rows, by reason
 
     def summary(self) -> str:
         """Describe the classes, the splits and the dropped rows, for the user."""
@@ -54,11 +58,14 @@ class Manifest:
         dropped = {
             "duplicates": self.duplicates,
             "also in the test set": self.in_test,
+            "also in the validation set": self.in_validation,
             "outside the sample": self.unsampled,
         }
         dropped |= {f"with {reason}": rows for reason, rows in self.rejected.items()}
         text = ", ".join(f"{rows:,} {why}" for why, rows in dropped.items() if rows)
         summary = f"{len(self.labels)} classes. Rows: {splits}. Dropped: {text or 'none'}."
+        if self.validation_left_out:
+            summary += f" Left out of the validation set: {counted(self.validation_left_out)}."
         if self.star_titles:
             summary += f" {amazon.describe_blanked(self.star_titles, sentence=True)}"
         rare = [repr(label) for label, rows in self.labels.items() if rows < 3]
@@ -73,6 +80,7 @@ class Prepared:
 
     folder: AnyPath
     manifest: Manifest
+    validation_folder: AnyPath | None = None  # of a run that validates on only some of the rows
 
     @classmethod
     def open(cls, folder: AnyPath) -> Self:
@@ -101,7 +109,10 @@ class Prepared:
 
     def shards(self, split: str) -> list[AnyPath]:
         """List the paths of a split's shards."""
-        return [self.folder / name for name in self.manifest.shards.get(split, [])]
+        folder = self.folder
+        if split == "validation" and self.validation_folder:
+            folder = self.validation_folder
+        return [folder / name for name in self.manifest.shards.get(split, [])]
 
     def sources(self, split: str) -> list[Source]:
         """Return a split's shards as input for a model."""
@@ -156,6 +167,20 @@ class Prepared:
         end = len(rows) * (number + 1) // FOLDS
         rest = pa.concat_tables([rows[:start], rows[end:]])
         return self._made_of([rest], [rows[start:end]], folder)
+
+    def validation_rows(self) -> pa.Table:
+        """Read the whole validation split."""
+        return pa.concat_tables(self._first("validation", self.manifest.splits["validation"]))
+
+    def with_validation(self, rows: pa.Table, folder: AnyPath) -> Self:
+        """Return the corpus with these rows, written to `folder`, as its validation split."""
+        written = self._made_of([], [rows], folder).manifest
+        manifest = replace(
+            self.manifest,
+            splits=self.manifest.splits | written.splits,
+            shards=self.manifest.shards | written.shards,
+        )
+        return replace(self, manifest=manifest, validation_folder=folder)
 
     def _first(self, split: str, rows: int) -> Iterator[pa.Table]:
         for path in self.shards(split):

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from textray import cluster
 from textray.cluster.backend import SharedPath
 from textray.cluster.scorers import Scorers
-from textray.corpus import sources
-from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source, paths_of
+from textray.corpus.splits import SplitFinder, describe
 from textray.errors import require
 from textray.jobs import EvaluateJob
 from textray.report import page
@@ -21,10 +20,7 @@ def evaluate(job: EvaluateJob) -> Evaluation:
     """Return the model's figures on the files, and write the page of them if one is asked for."""
     uri, model = load_model(job.model)
     model.check_precision(job.precision)
-    if prepared := Prepared.named_by(job.data):
-        inputs = prepared.held_out()
-    else:
-        inputs = sources.plan(job.data, job.reading, like=model.config.origin, labelled=True)
+    inputs = SplitFinder(job.reading).for_measuring(job.data, like=model.config.origin)
     report = _report_path(job.report, inputs) if job.report else None
 
     with cluster.open_backend(job.hardware, paths_of(inputs), cluster.SMALL_TO_SCORE) as backend:
@@ -35,8 +31,8 @@ def evaluate(job: EvaluateJob) -> Evaluation:
     evaluation = sums.evaluation(model.config.labels)
     if report:
         title = f"{uri} ({model.family})"
-        more = f" and {len(job.data) - 1:,} more" if len(job.data) > 1 else ""
-        html = page.render(evaluation, sums.mistakes, title, job.data[0] + more, quoting=True)
+        rows = describe([source.table for source in inputs])
+        html = page.render(evaluation, sums.mistakes, title, rows, quoting=True)
         paths.write_file(report, html.encode())
     return evaluation
 

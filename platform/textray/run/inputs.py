@@ -12,6 +12,8 @@ from textray.corpus.files import File
 from textray.corpus.fingerprints import FileFingerprint
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source, paths_of
+from textray.corpus.split_names import SplitName
+from textray.corpus.splits import Splits
 from textray.errors import require
 from textray.inference.config import ModelConfig, StoredModel
 from textray.jobs import Reading, Splitting, TrainJob
@@ -30,8 +32,8 @@ class Inputs:
 
     job: TrainJob  # with the family and settings of its `--from` model filled in
     prepared: Prepared | None
-    train: list[Source]  # from which the validation rows are drawn too
-    test: list[Source]
+    splits: Splits
+    held_out: dict[str, SplitName] | None  # as the run's state has it
     thesauri: dict[str, Thesaurus]  # by the setting's value
     base: StoredModel | None  # the `--from` model
     base_uri: str | None
@@ -42,7 +44,7 @@ class Inputs:
         """Return the files of the corpus."""
         if self.prepared:
             return chain.from_iterable(map(self.prepared.shards, self.prepared.manifest.shards))
-        return paths_of(self.train + self.test)
+        return paths_of(self.splits.all)
 
     def thesaurus_of(self, job: TrainJob) -> Thesaurus | None:
         """Return the thesaurus of this job or of one of its variants."""
@@ -75,10 +77,11 @@ def gather_inputs(
     search's jobs, which read the same rows but may name other thesauri and vectors.
     """
     prepared = Prepared.named_by(job.data)
+    has_defaults = (job.reading, job.splitting) == (Reading(), Splitting())
     require(
-        not prepared or (job.test, job.reading, job.splitting) == ((), Reading(), Splitting()),
-        "A prepared corpus is already read and split. Give --test, --text, --label, --task and "
-        "the settings that choose rows to prepare.",
+        not prepared or (has_defaults and not job.validation and not job.test),
+        "A prepared corpus is already read and split. Give --validation, --test, --text, --label, "
+        "--task and the settings that choose rows to prepare.",
     )
     base_uri, base = None, None
     if reference := resumed.base if resumed else job.from_:
@@ -99,20 +102,18 @@ def gather_inputs(
             other_files += features.check_pretrained_files(spec)
     thesauri = {name: Thesaurus.read(path) for name, path in thesaurus_files.items()}
 
-    train: list[Source] = []
-    test: list[Source] = []
+    splits = Splits()
     if not prepared:
-        among = {file.location for file in resumed.files} if resumed else None
-        train, test = corpus.find_sources(job, among=among)
+        splits = corpus.find_sources(job, resumed=resumed)
     return Inputs(
         job=job,
         prepared=prepared,
-        train=train,
-        test=test,
+        splits=splits,
+        held_out=resumed.held_out if resumed else splits.held_out(),
         thesauri=thesauri,
         base=base,
         base_uri=base_uri,
-        files=resumed.files if resumed else _fingerprints(train + test, other_files),
+        files=resumed.files if resumed else _fingerprints(splits.all, other_files),
         mlflow_folders=runs.local_folders(),
     )
 

@@ -74,6 +74,7 @@ class OpenRun(Generic[S]):
             files=self.inputs.files,
             fingerprint=self.corpus.manifest.fingerprint,
             base=self.inputs.base_uri,
+            held_out=self.inputs.held_out,
             **own_fields,
         )
 
@@ -201,9 +202,12 @@ def _load_corpus(
         corpus = inputs.prepared
         backend.check_shared(SharedPath.of_inputs(corpus.held_out()[:1]) + shared, workers)
     else:
-        backend.check_shared(SharedPath.of_inputs(inputs.train + inputs.test) + shared, workers)
-        corpus = preparing.build(inputs.train, inputs.test, inputs.job.splitting, folder, backend)
+        backend.check_shared(SharedPath.of_inputs(inputs.splits.all) + shared, workers)
+        corpus = preparing.build(inputs.splits, inputs.job.splitting, folder, backend)
     say(corpus.manifest.summary())
+    keeps_all_rows = inputs.held_out is None  # a run that an earlier release began
+    if inputs.base and inputs.base.seen and not keeps_all_rows:
+        return preparing.validating_on_new_rows(corpus, inputs.base.seen, folder / "new-rows")
     return corpus
 
 

@@ -19,6 +19,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from textray.console import say
 from textray.corpus.fingerprints import FileFingerprint
 from textray.corpus.prepared import Prepared
+from textray.corpus.split_names import SplitName
 from textray.inference.config import ModelConfig, is_model
 from textray.jobs import Recovery, TrainJob, home
 from textray.storage import folders, paths
@@ -45,6 +46,8 @@ class RunState(ABC):
     fingerprint: str  # of the prepared corpus
     base: str | None  # the version that `--from` meant
     seconds: float = 0  # that its clock has counted
+    # The split of each held-out file. It is None if the run began before textray saved that.
+    held_out: dict[str, SplitName] | None = None
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
@@ -71,7 +74,7 @@ class TrainState(RunState):
     """The state of one family's training. How far it is, its checkpoint says."""
 
     FILE = "run.json"
-    FORMAT_VERSION = 3
+    FORMAT_VERSION = 4
     NOUN = "run"
 
     config: ModelConfig
@@ -195,6 +198,8 @@ def command_key(job: TrainJob) -> str:
     settings = job.changes()
     settings["data"] = [paths.absolute(name) for name in job.data]
     settings["test"] = [paths.absolute(name) for name in job.test]
+    if job.validation:
+        settings["validation"] = [paths.absolute(name) for name in job.validation]
     settings["from"] = [paths.absolute(job.from_) if job.from_ else ""]
     return digest(settings | {"model": job.model, "name": model_name(job)})
 

@@ -36,6 +36,7 @@ NESTED = {
         ],
         ["a", "b", SEVERAL],
     ),
+    "comments": ([[{"value": {"choices": ["a"]}}, {"value": {"text": ["unsure"]}}]], ["a"]),
     "doccano": ([[{"label": 4, "user": 1}], [{"label": 5, "user": 1}], []], ["4", "5", NONE]),
     "other objects": ([{"start": "a"}], ["an object that names no label"]),
 }

@@ -162,9 +162,10 @@ def _question(
         f"  {flag:{width}}  {read(name).examples()}"
         for flag, name in zip(flags, shown, strict=True)
     ]
-    names = " and ".join(map(repr, shown))
+    listed = list(map(repr, shown))
     if len(candidates) > len(shown):
-        names += f" and {len(candidates) - len(shown)} more"
+        listed.append(f"{len(candidates) - len(shown)} more")
+    names = f"{', '.join(listed[:-1])} and {listed[-1]}"
     how = "Choose with --text, once or more" if role == "text" else "Choose with --label"
     ask = f"{columns.file} has {names}, which could each be the {role}. {how}:"
     return TextrayError("\n".join([ask, *lines]))

@@ -73,10 +73,10 @@ class File:
             raise TextrayError(f"{self.name} is damaged or cannot be read: {error}") from error
 
     @contextmanager
-    def text(self) -> Iterator[TextIO]:
+    def text(self, errors: str = bad_bytes.HANDLER) -> Iterator[TextIO]:
         """Open the file as decoded text, with its line ends as they are and bad bytes marked."""
         with self.open() as stream:
-            yield io.TextIOWrapper(stream, _codec(self.encoding), bad_bytes.HANDLER, newline="\n")
+            yield io.TextIOWrapper(stream, _codec(self.encoding), errors, newline="\n")
 
     def head(self) -> str:
         """Read enough to tell the format by. Bad bytes pass, as the format may set the encoding."""

@@ -6,7 +6,7 @@ A cell gives any number of labels. It is for the caller to reject a row with non
 import ast
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -113,15 +113,31 @@ def _is_one_hot(value: Any) -> bool:
     return isinstance(value, list) and len(value) > 1 and all(item in (0, 1) for item in value)
 
 
+def _unwrap_each(items: Collection[Any]) -> list[str]:
+    """List the labels of some items. One with none, such as a comment, may stand beside others."""
+    found = []
+    unreadable = 0
+    for item in items:
+        try:
+            found += _unwrap(item)
+        except Unreadable:
+            unreadable += 1
+    if unreadable and not found:
+        raise Unreadable
+    return found
+
+
 def _unwrap(value: Any) -> list[str]:
     if value is None:
         return []
     if isinstance(value, list | tuple | set):
-        return [label for item in value for label in _unwrap(item)]
+        return _unwrap_each(value)
     if not isinstance(value, dict):
         return [value if isinstance(value, str) else json.dumps(value, default=str)]
     if value.get("was_cancelled"):
         return []
+    if "start" in value and "end" in value:  # it labels a span, and not the text
+        raise Unreadable
     way_in = next((key for key in WAYS_IN if key in value), None)
     scores = [score for score in value.values() if score is not None]
     are_scores = all(isinstance(score, int | float) and 0 <= score <= 1 for score in scores)

@@ -1,13 +1,13 @@
 """The plan for reading: each input file with its format and the columns to take from it."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from textray.corpus import amazon, labels
 from textray.corpus.choice import choose_label, choose_text
-from textray.corpus.columns import ColumnNames, Hints, SourceColumns, name_key
+from textray.corpus.columns import LABELS, ColumnNames, Hints, SourceColumns, name_key, name_words
 from textray.corpus.content import Kind
 from textray.corpus.discovery import Skip, Skipped, TableFinder
 from textray.corpus.files import File
@@ -81,6 +81,46 @@ def plan(
     given for data to test or to score, and so are the model's `classes`. With `labelled=None`, a
     label is optional. A bad file goes to `on_failure`, unless there is no good one.
     """
+    failures: list[TextrayError] = []
+    tables = find_tables(data, reading, like, outside, failures.append, skip, labelled, classes)
+    sources = with_columns(tables, reading, like, labelled, failures.append, classes)
+    if failures and not sources:
+        raise failures[0]
+    for failure in failures:
+        on_failure(failure)
+    return sources
+
+
+def with_columns(
+    tables: Sequence[Table],
+    reading: Reading,
+    like: SourceColumns | None = None,
+    labelled: bool | None = True,
+    on_failure: OnFailure = fail,
+    classes: Collection[str] = (),
+) -> list[Source]:
+    """Choose the columns of each table."""
+    like = like or SourceColumns()
+    sources = []
+    for table, sample in with_samples(tables, _hints(reading, like, labelled, classes)):
+        try:
+            sources.append(_choose_columns(table, sample, reading, like, labelled, classes))
+        except TextrayError as error:
+            on_failure(error)
+    return sources
+
+
+def find_tables(
+    data: Sequence[str],
+    reading: Reading,
+    like: SourceColumns | None = None,
+    outside: AnyPath | None = None,
+    on_failure: OnFailure = fail,
+    skip: Skip | None = None,
+    labelled: bool | None = True,
+    classes: Collection[str] = (),
+) -> list[Table]:
+    """Find the tables that DATA arguments name, without the empty ones and those skipped."""
     splits = ["test"] if like else ["train", "test"]
     like = like or SourceColumns()
     hints = _hints(reading, like, labelled, classes)
@@ -96,34 +136,17 @@ def plan(
     )
     tables = finder.tables(data)
 
-    sources = []
-    for table, sample in with_samples([table for table in tables if table.names], hints):
-        try:
-            sources.append(choose_columns(table, sample, reading, like, labelled, classes))
-        except TextrayError as error:
-            failures.append(error)
-    if failures and not sources:
+    filled = [table for table in tables if table.names]
+    if failures and not filled:
         raise failures[0]
     for failure in failures:
         on_failure(failure)
     require(tables, f"--out {outside} holds the input. Name another folder.")
     require(
-        sources or any(isinstance(table, Skipped) for table in tables),
+        filled or any(isinstance(table, Skipped) for table in tables),
         f"No usable rows: {tables[0].file.name} is empty.",
     )
-    return sources
-
-
-def plan_among(
-    locations: Set[str], data: Sequence[str], reading: Reading, like: SourceColumns | None = None
-) -> list[Source]:
-    """Return what `plan` gave when only the files at these locations were there."""
-    sources = []
-    for source in plan(data, reading, like, skip=lambda file: file.location not in locations):
-        files = [file for file in source.table.files() if file.location in locations]
-        if files:
-            sources.append(source.only(files))
-    return sources
+    return filled
 
 
 def check_labels(source: Source, found: Collection[str], classes: Sequence[str]) -> None:
@@ -138,7 +161,7 @@ def paths_of(sources: Iterable[Source]) -> Iterator[AnyPath]:
     return (file.path for source in sources for file in source.table.files())
 
 
-def choose_columns(
+def _choose_columns(
     table: Table,
     sample: Sample,
     reading: Reading,
@@ -174,7 +197,7 @@ def choose_columns(
     elif settled and settled[0] not in text:
         label = label or columns.find("label") or settled[0]
     else:
-        label = label or choose_label(columns, sample, text, optional=labelled is None)
+        label = label or _guess_label(table, columns, sample, text, optional=labelled is None)
 
     require(label not in text, f"{label!r} cannot be both --text and --label.")
     for name in filter(None, (*text, label)):
@@ -225,6 +248,16 @@ def _named(table: Table, columns: ColumnNames, name: str, flag: str) -> str:
     if not name.isdecimal() and not columns.find(name):
         return table.find_late(name) or columns.named(name, flag)
     return columns.named(name, flag)
+
+
+def _guess_label(
+    table: Table, columns: ColumnNames, sample: Sample, text: Sequence[str], optional: bool
+) -> str | None:
+    """Choose the label by the sample. A `label` that starts after it beats a pick by content."""
+    label = choose_label(columns, sample, text, optional)
+    if label and name_words(label)[-1] not in LABELS and not columns.find("label"):
+        return table.find_late("label") or label
+    return label
 
 
 def _check_class_numbers(columns: ColumnNames, sample: Sample, label: str) -> None:

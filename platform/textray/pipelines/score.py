@@ -106,6 +106,7 @@ def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredMode
             outside=output.folder,
             on_failure=failures.add,
             skip=skip,
+            classes=model.config.labels,
         )
 
     try:

@@ -113,7 +113,7 @@ def _text_entries(file: File) -> Entries:
         promised = 0  # the number of words, by the header
         count = 0
         for line in lines:
-            word, _, numbers = line.strip(" \t\n").replace("\t", " ").partition(" ")
+            word, _, numbers = line.strip(" \t\r\n").replace("\t", " ").partition(" ")
             if not (count or promised) and word.isdigit() and numbers.strip().isdigit():
                 promised = int(word)
                 continue

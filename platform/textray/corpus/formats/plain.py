@@ -1,6 +1,5 @@
 """The formats that are plain text: lines with or without labels, fastText, and SNAP's blocks."""
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +9,10 @@ from typing import Self
 
 import pyarrow as pa
 
+from textray.corpus import bad_bytes
 from textray.corpus.columns import Hints
 from textray.corpus.content import NEARLY_ALL, Content
-from textray.corpus.files import File
+from textray.corpus.files import HEAD, File
 from textray.corpus.formats.table import (
     Malformed,
     Record,
@@ -161,8 +161,8 @@ class Snap(Table):
     def probe(cls, file: File) -> Self:
         """Tell the file's encoding, and take the column names from its first reviews."""
         with file.open() as stream:
-            marked = stream.read(3) == codecs.BOM_UTF8
-        file = replace(file, encoding=file.encoding or ("utf-8" if marked else "latin-1"))
+            is_utf_8 = bad_bytes.is_mostly_utf_8(stream.read(HEAD).splitlines())
+        file = replace(file, encoding=file.encoding or ("utf-8" if is_utf_8 else "latin-1"))
         keys = [*SNAP_KEY.findall(f"\n{file.head()}"), "review/summary", SNAP_TEXT]
         return cls(file, tuple(dict.fromkeys(keys)))
 

@@ -11,6 +11,7 @@ from zipfile import BadZipFile
 
 import pyarrow as pa
 
+from textray.console import say
 from textray.corpus.columns import Hints
 from textray.corpus.files import File
 from textray.corpus.formats.header import SAMPLE_ROWS, Row, as_zhang, find_header
@@ -49,6 +50,8 @@ class Sheet(Table):
             if zhang := as_zhang(found):
                 kind, found = ZhangSheet, zhang
             sheets.append(kind(file, found.names, title=title, first_row=found.start))
+        if unread := [title for title, _ in filled if title not in (s.title for s in sheets)]:
+            say(f"Passing over sheets of {file.name} that name no text: {', '.join(unread)}.")
         if len(filled) > 1:
             return [replace(s, file=replace(file, name=f"{file.name}/{s.title}")) for s in sheets]
         return sheets or [cls(file)]

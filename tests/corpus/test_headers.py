@@ -73,6 +73,8 @@ def test_a_model_reads_a_like_table_by_the_numbers_that_it_was_trained_on(file):
     path = file(lines("{text},shop {label},{label},Another long remark on {i}"))
     [source] = sources.plan([str(path)], Reading(text=("4",), label="3"))
     assert read(path, like=source.origin)[0] == (["Another long remark on 0"], "good")
+    other = file(lines("{label},{text},{i},en"), "other.csv")
+    assert read(other, like=source.origin) == RECORDS
 
 
 @pytest.mark.parametrize(("classes", "first"), [(["good", "bad"], ""), (["x", "y"], "good ")])

@@ -44,7 +44,7 @@ class Hints:
     names: Collection[str] = ()  # the keys of the columns that they name
     numbered: bool = False  # whether they give columns by number, as for a file with no header
     labelled: bool = True  # whether labels are wanted
-    classes: Collection[str] = ()  # the model's, in lower case
+    classes: Collection[str] = ()  # in lower case, of a model that learnt from files with no header
 
     def names_a_text(self, name: str) -> bool:
         """Whether a name is one that was asked for, or a usual one for a text."""

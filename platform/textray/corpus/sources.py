@@ -177,7 +177,7 @@ def _choose_columns(
             "text. For a folder per class, name the folder above the classes."
         )
     columns = ColumnNames(table.file.name, table.columns)
-    settled = _settled_columns(table, like)
+    settled = _settled_columns(table, sample, like)
     label = None
     if reading.label:
         label = _named(table, columns, reading.label, "--label")
@@ -228,19 +228,25 @@ def _hints(
     names = [name for name in (*flags, *like.text_columns) if not name.isdecimal()]
     return Hints(
         names={name_key(name) for name in names},
-        numbered=any(flag.isdecimal() for flag in flags) or (bool(like.width) and not flags),
+        numbered=any(flag.isdecimal() for flag in flags),
         labelled=labelled is not False,
-        classes={name.casefold() for name in classes},
+        classes=() if like.text_columns or like.documents else set(map(str.casefold, classes)),
     )
 
 
-def _settled_columns(table: Table, like: SourceColumns) -> tuple[str, ...]:
-    """Return the label and then the texts, where the format, the dump or the model settles them."""
-    if table.headerless or table.unnamed:
-        if like.width == len(table.columns) and not isinstance(table, Lines | Documents):
-            return tuple(table.columns[number - 1] for number in like.column_numbers)
-        return table.names if table.headerless else ()
-    return amazon.dump_columns(table.names)
+def _settled_columns(table: Table, sample: Sample, like: SourceColumns) -> tuple[str, ...]:
+    """Return the label and then the texts, where the format, the dump or the model settles them.
+
+    A table with no header is read as the model's was, unless its prose is in other columns.
+    """
+    if not (table.headerless or table.unnamed):
+        return amazon.dump_columns(table.names)
+    if like.width == len(table.columns) and not isinstance(table, Lines | Documents):
+        label, *text = (table.columns[number - 1] for number in like.column_numbers)
+        prose = [name for name in table.columns if sample.content(name).is_prose]
+        if not prose or any(name in prose for name in text):
+            return (label, *text)
+    return table.names if table.headerless else ()
 
 
 def _named(table: Table, columns: ColumnNames, name: str, flag: str) -> str:

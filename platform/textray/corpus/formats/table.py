@@ -227,11 +227,13 @@ def holds_labels(content: Content, hints: Hints) -> bool:
 
     Where no labels are wanted, they must be the model's own.
     """
+    if len(content.values) < FEWEST_LABELLED:
+        return False
     if not hints.labelled:
         known = sum((tidy(value) or "").casefold() in hints.classes for value in content.values)
-        return known >= NEARLY_ALL * len(content.values) > 0
+        return known >= NEARLY_ALL * len(content.values)
     is_closed = content.repeats and content.share_seen_once <= MOST_SEEN_ONCE
-    return len(content.values) >= FEWEST_LABELLED and is_closed and not content.is_prose
+    return is_closed and not content.is_prose
 
 
 def unescape_zhang(block: pa.RecordBatch) -> pa.RecordBatch:

@@ -22,6 +22,7 @@ SAVED_AS = {
     "byte-order mark": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
+    "cr, and lf inside a cell": CLEAN.replace("\n", "\r").replace("two\r", "two\n"),
     "no final newline": CLEAN.rstrip(),
     "semicolons": rewritten(";"),
     "tabs": rewritten("\t"),

@@ -81,6 +81,12 @@ def test_folders_tell_the_split_however_they_are_named(data):
     assert prepare(data)[0].splits == {"train": 300, "validation": 60, "test": 40}
 
 
+def test_folders_tell_the_split_when_a_shell_has_expanded_the_glob():
+    names = ["d/train/0.csv", "d/dev/0.csv", "d/test/0.csv"]
+    write_splits(*names)
+    assert prepare(names)[0].splits == {"train": 300, "validation": 60, "test": 40}
+
+
 def test_folders_in_a_bucket_tell_the_split(bucket):
     for split, rows in ("train", TRAIN), ("dev", VALIDATION):
         (bucket / "test" / split / "0.csv").write_bytes(write("a.csv", rows).read_bytes())
@@ -88,9 +94,9 @@ def test_folders_in_a_bucket_tell_the_split(bucket):
 
 
 def test_folders_above_the_argument_tell_nothing():
-    write("train/new/a.csv", TRAIN)
+    write("dev/new/a.csv", TRAIN)
     write("test/new/b.csv", TEST)
-    assert prepare(["train/new", "test/new"])[0].rows == 340
+    assert prepare(["dev/new", "test/new"])[0].rows == 340
 
 
 def test_a_word_in_an_ordinary_name_holds_nothing_out():

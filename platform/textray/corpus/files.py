@@ -173,7 +173,8 @@ def _ends_lines_with_cr(start: str) -> bool:
     """Whether a text's first line and most others end in a lone CR, as on old Macs."""
     if not FIRST_LINE_ENDS_IN_CR.match(start) or (len(start) < HEAD and start.endswith("\n")):
         return False
-    return start.count("\r") > 2 * start.count("\n")
+    unquoted = re.sub('"[^"]*"', "", start)  # a spreadsheet keeps the LF inside a cell
+    return any(text.count("\r") > 2 * text.count("\n") for text in (start, unquoted))
 
 
 def _codec(encoding: str | None) -> str:

@@ -202,7 +202,7 @@ def _votes(row: Row, below: Sequence[Row]) -> int:
         content = _content(below, index)
         if not cell or not content.values:
             continue
-        if cell in content.counts and content.repeats:
+        if content.repeats and cell.casefold() in map(str.casefold, content.counts):
             votes -= 1
         elif content.kind != Kind.WORDS and not is_missing(cell):
             if not PATTERNS[content.kind].fullmatch(cell):

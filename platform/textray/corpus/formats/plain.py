@@ -83,6 +83,7 @@ class LabelledLines(Lines):
 
     def _split(self, line: str) -> tuple[str, str]:
         """Return a line's label and its text."""
+        line = line.replace("\N{NO-BREAK SPACE}", " ")
         if self.label_first:
             label, _, text = line.strip().partition(self.separator)
         else:
@@ -107,7 +108,7 @@ class LabelledLines(Lines):
 
     def _record(self, line: str, columns: Sequence[str]) -> Record:
         label, text = self._split(line)
-        if self.separator not in line.strip():
+        if not (label and text) and self.separator not in line.strip():
             return Malformed("the wrong number of fields", line)
         return [text if name == "text" else label for name in columns]
 

@@ -95,11 +95,16 @@ class Tracker:
             self._call(lambda client: client.log_artifact(self.id, str(copy)))
 
     def log_model(self, model: StoredModel) -> str:
-        """Store a model as a pyfunc, and return its artifact URI."""
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch, MODEL_PATH)
-            pyfunc.save(model, folder)
-            self._call(lambda client: client.log_artifacts(self.id, str(folder), MODEL_PATH))
+        """Store a model as a pyfunc, and return its artifact URI.
+
+        A run that was killed after it registered its model keeps that one. Others may be reading
+        its files, and a second kill would leave them half written.
+        """
+        if not self._call(lambda client: client.search_model_versions(f"run_id = {self.id!r}")):
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = Path(scratch, MODEL_PATH)
+                pyfunc.save(model, folder)
+                self._call(lambda client: client.log_artifacts(self.id, str(folder), MODEL_PATH))
         root = self._call(lambda client: client.get_run(self.id).info.artifact_uri)
         return f"{root}/{MODEL_PATH}"
 

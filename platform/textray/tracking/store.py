@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NoReturn, TypeVar
 from urllib.parse import quote, unquote
@@ -17,6 +18,7 @@ from requests import RequestException
 from textray.console import say
 from textray.errors import TextrayError, require
 from textray.jobs import home
+from textray.tracking.database import check_pages, make_ready
 
 R = TypeVar("R")
 
@@ -38,10 +40,7 @@ def uri() -> str:
 
 def database() -> Path | None:
     """Return the store's SQLite file, or None if it is a server."""
-    if not uri().startswith("sqlite:"):
-        return None
-    path = uri().removeprefix("sqlite:///").partition("?")[0]
-    return Path(unquote(path)).absolute()
+    return _sqlite_file(uri())
 
 
 def artifact_root() -> Path | None:
@@ -60,9 +59,14 @@ def without_credentials(text: str) -> str:
 @contextmanager
 def client() -> Iterator[MlflowClient]:
     """Yield an MLflow client, and turn its failures into messages that hold no password."""
+    registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri()
+    _make_ready_once(uri())
+    _make_ready_once(registry_uri)
     try:
-        yield MlflowClient(uri(), os.environ.get("MLFLOW_REGISTRY_URI") or uri())
+        yield MlflowClient(uri(), registry_uri)
     except (MlflowException, RequestException) as error:
+        if file := database():
+            check_pages(file)
         kind = Outage if _is_transient(error) and not database() else TextrayError
         message = f"MLflow at {uri()} failed: {str(error).splitlines()[0][:300]}"
         raise kind(
@@ -90,6 +94,7 @@ def serve_ui(port: int) -> NoReturn:
         not uri().startswith("http"),
         f"Your MLflow server has its own UI. Open {without_credentials(uri())}",
     )
+    _make_ready_once(uri())
     say(f"MLflow's UI is starting at http://127.0.0.1:{port}. Ctrl-C stops it.")
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     options += ["--default-artifact-root", (home() / "artifacts").as_uri()]
@@ -100,6 +105,20 @@ def serve_ui(port: int) -> NoReturn:
     }
     command = [sys.executable, "-m", "mlflow", "server", *options]
     os.execve(sys.executable, command, {**os.environ, **environment})
+
+
+def _sqlite_file(store_uri: str) -> Path | None:
+    if not store_uri.startswith("sqlite:"):
+        return None
+    path = store_uri.removeprefix("sqlite:///").partition("?")[0]
+    return Path(unquote(path)).absolute()
+
+
+@cache
+def _make_ready_once(store_uri: str) -> None:
+    """Create or upgrade a SQLite store before MLflow sees it, which would do so in place."""
+    if file := _sqlite_file(store_uri):
+        make_ready(file)
 
 
 def _is_transient(error: MlflowException | RequestException) -> bool:

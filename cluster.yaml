@@ -49,11 +49,18 @@ setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 install -y build-essential python3-dev python3-venv  # Triton needs the first two
   - python3 -m venv ~/venv
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
-  - cd ~/textray && ~/venv/bin/pip install --constraint constraints.txt '.[pinyin,pretrained,s3]'
+  - cd ~/textray && ~/venv/bin/pip install --constraint constraints.txt '.[delta,pinyin,pretrained,s3]'
 head_setup_commands: []
 
 head_start_ray_commands:
   - ray stop
+  # The runs and the registry outlive the head: each change is copied to the bucket, and a new head
+  # starts from that copy.
+  - python -m textray.tracking.mirror restore ~/mlflow.db s3://YOUR-BUCKET/registry
+  - >-
+    setsid --fork flock --nonblock ~/mirror.lock
+    python -m textray.tracking.mirror follow ~/mlflow.db s3://YOUR-BUCKET/registry
+    </dev/null >>~/mlflow.log 2>&1
   - >-
     curl -sf http://127.0.0.1:5000/health ||
     MLFLOW_DISABLE_TELEMETRY=true setsid --fork

@@ -27,7 +27,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
-os.environ["OMP_NUM_THREADS"] = "1"  # torch reads it at import, and its threads would not fork
+# One thread for each process: the jobs are tiny, and torch's threads do not survive a fork.
+os.environ["OMP_NUM_THREADS"] = "1"  # torch reads it as it is imported
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # textray counts its cores with joblib
 
 import psutil
 

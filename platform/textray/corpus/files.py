@@ -13,9 +13,10 @@ from typing import Any, Self, TextIO
 import pyarrow as pa
 
 from textray.errors import TextrayError
-from textray.storage.paths import AnyPath
+from textray.storage.paths import AnyPath, is_uri
 
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".lz4": "lz4"}
+SHORT_TARS = {".tgz": ".tar.gz", ".tbz2": ".tar.bz2", ".txz": ".tar.xz"}
 MAX_RECORD = 16 * 2**20  # characters
 BLOCK = 2**18  # characters read at a time
 REQUEST_BYTES = 2**21  # from a bucket
@@ -29,31 +30,38 @@ class File:
     name: str  # as the user wrote it, for messages and the `source` column
     path: AnyPath  # absolute, for workers in other directories
     encoding: str | None = None  # UTF-8 unless the user or the format says otherwise
+    # The archive that it came from, if any, and the folder into which that was unpacked.
+    unpacked_from: "tuple[File, Path] | None" = None
 
     @property
     def location(self) -> str:
         """The resolved path, which is the same for every way to name this file."""
-        return str(self.path.resolve())
+        resolved = str(self.path.resolve())
+        if self.unpacked_from:
+            archive, folder = self.unpacked_from
+            return resolved.replace(str(folder), archive.location, 1)
+        return resolved
 
     @property
     def compression(self) -> str | None:
         """The codec that the file's name shows, if any."""
-        return COMPRESSIONS.get(self.path.suffix.lower())
+        last = self.path.suffix.lower()
+        return COMPRESSIONS.get(SHORT_TARS.get(last, last).removeprefix(".tar"))
 
     @property
     def suffix(self) -> str:
         """The format's suffix in lower case: `.csv` for reviews.CSV.gz."""
+        if self.path.suffix.lower() in SHORT_TARS:
+            return ".tar"
         return Path(self.path.stem if self.compression else self.path.name).suffix.lower()
 
     def child(self, name: str) -> Self:
         """Return the file of that name in this folder."""
         path = self.path / name
+        if self.unpacked_from and is_uri(self.name):
+            return replace(self, name=f"{self.name}/{name}", path=path)
         written = Path(self.name, name) if isinstance(path, Path) else path
         return replace(self, name=str(written), path=path)
-
-    def children(self) -> list[Self]:
-        """List what is in this folder, in order of name."""
-        return [self.child(name) for name in sorted(child.name for child in self.path.iterdir())]
 
     @contextmanager
     def open(self) -> Iterator[Any]:

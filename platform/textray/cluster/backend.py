@@ -66,6 +66,8 @@ class SharedPath:
         by_folder = {}
         for source in sources:
             file = next(source.table.files())
+            while file.unpacked_from:
+                file, _ = file.unpacked_from
             if isinstance(file.path, Path) and not isinstance(source.table, hub.Copy):
                 fix = f"Move it to {SHARED_STORAGE}."
                 by_folder[file.path.parent] = cls(file.path, file.name, fix)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from textray.corpus import archives
 from textray.corpus.files import File
 from textray.storage import paths
 
@@ -33,7 +34,7 @@ class FileFingerprint:
 
     def difference(self) -> str | None:
         """Describe how the file at this location has changed, for use inside an error message."""
-        file = File(self.name, paths.locate(self.location))
+        file = archives.locate(self.name, self.location)
         return Inventory([file] if file.path.is_file() else []).difference([self])
 
 

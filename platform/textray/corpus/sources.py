@@ -66,6 +66,7 @@ def plan(
     to `on_failure`, unless there is no good one.
     """
     splits = ["test"] if like else ["train", "test"]
+    scoring = like is not None and labelled is False
     like = like or SourceColumns()
     text_names = {name_key(name) for name in (*reading.text, *like.text_columns, *BODIES, *TITLES)}
     failures: list[TextrayError] = []
@@ -74,6 +75,7 @@ def plan(
         text_names=text_names,
         splits=splits,
         documents=like.documents,
+        scoring=scoring,
         outside=outside,
         on_failure=failures.append,
         skip=skip,

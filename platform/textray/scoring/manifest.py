@@ -12,6 +12,7 @@ from textray.corpus import formats
 from textray.corpus.discovery import SUCCESS, Skip
 from textray.corpus.files import File
 from textray.corpus.fingerprints import FileFingerprint, Inventory
+from textray.corpus.formats.documents import Documents
 from textray.corpus.sources import Source
 from textray.errors import TextrayError
 from textray.scoring import parts
@@ -187,6 +188,9 @@ def make_plan(
         files = list(filter(None, map(inventory.find, entry.files)))
         claimed = [unclaimed.pop((file.location, entry.sheet), None) for file in files]
         if entry.state != "done":
+            was_a_folder = entry.files[0].name != entry.name and not entry.sheet
+            if was_a_folder and claimed[0] and not isinstance(claimed[0].table, Documents):
+                raise Conflict(f"it took each file in {entry.name} for one text, and not for lines")
             source = _renamed(claimed[0].only(files), entry.name) if claimed[0] else None
             pending.append(Pending(entry, source))
 

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Sequence
 
 from textray.corpus.files import File
+from textray.corpus.formats import binary
 from textray.corpus.formats.delimited import Delimited
 from textray.corpus.formats.jsons import JsonArray, JsonLines
-from textray.corpus.formats.parquet import Parquet
 from textray.corpus.formats.plain import FastText, Lines, Snap
 from textray.corpus.formats.table import Table, not_blank
 from textray.corpus.formats.workbook import Sheet
 
 CSV = (".csv", ".tsv")
 JSON = (".jsonl", ".ndjson", ".json")
-TABLES = (*CSV, *JSON, ".parquet", ".xlsx")
+TABLES = (*CSV, *JSON, *binary.SUFFIXES)
 TEXTS = (".txt", ".train", ".valid", ".test", "")  # the middle three are fastText's habit
 
 
@@ -20,10 +20,13 @@ def probe(file: File, text_names: Collection[str]) -> Sequence[Table]:
     """Tell a file's format, and return the tables in it. One with no columns is empty."""
     if not file.path.stat().st_size:
         return [Lines(file, ())]
-    if file.suffix == ".parquet":
-        return [Parquet.probe(file)]
-    if file.suffix == ".xlsx":
+    kind = "text" if file.suffix in CSV + JSON else binary.kind_of(file)
+    if kind in binary.COLUMNAR:
+        return [binary.COLUMNAR[kind].probe(file)]
+    if kind == "workbook":
         return Sheet.probe(file, text_names)
+    if kind != "text":
+        raise binary.refusal(file)
     if file.suffix in CSV:
         return [Delimited.probe(file, text_names)]
     return [_probe_text(file, text_names)]

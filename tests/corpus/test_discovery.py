@@ -40,8 +40,8 @@ def test_formats_may_be_mixed(file, tmp_path, pattern):
 
 def test_no_part_of_a_folder_vanishes(file, tmp_path):
     file(TABLE)
-    file("", "more.zip")
-    with pytest.raises(TextrayError, match=r"more\.zip is in a format"):
+    file("", "more.xls")
+    with pytest.raises(TextrayError, match=r"more\.xls is in a format"):
         read(tmp_path)
 
 

@@ -95,7 +95,7 @@ def test_every_sheet_of_texts_is_read_and_named(tmp_path):
         ("a.jsonl", '{"text": "é", "label": "x"}'.encode("cp1252"), "not utf-8.*--encoding"),
         ("a.txt", "__label__x é".encode("utf-16"), "not utf-8.*--encoding"),
         ("a.csv", "", "is empty"),
-        ("a.docx", "text", "not named as a format"),
+        ("a.docx", bytes(range(32)), "in a format that textray does not read"),
     ],
 )
 def test_a_broken_file_gets_its_cause(file, name, content, message):

@@ -254,7 +254,7 @@ def _as_pattern(path: AnyPath) -> tuple[AnyPath, list[str]]:
 def _each_once(tables: Iterable[Table]) -> list[Table]:
     """Leave out the tables, and the texts of a folder, that an earlier table has."""
     seen: set[tuple[str, str]] = set()
-    distinct = []
+    distinct: list[Table] = []
     for table in tables:
         if isinstance(table, Documents):
             top = table.file.location

@@ -79,8 +79,8 @@ def test_sparks_timestamps_come_out_unchanged(tmp_path, store_schema):
 
 
 def test_an_orc_timestamp_that_arrow_cannot_hold_is_refused_and_not_changed(tmp_path):
-    found = written(tmp_path, table("a", "b", until=ENDS_OF_TIME), ".orc")
     with pytest.raises(TextrayError, match="out of range"):
+        found = written(tmp_path, table("a", "b", until=ENDS_OF_TIME), ".orc")
         next(found.blocks(["until"]))
 
 

@@ -122,14 +122,16 @@ def find_tables(
 ) -> list[Table]:
     """Find the tables that DATA arguments name, without the empty ones and those skipped."""
     splits = ["test"] if like else ["train", "test"]
+    scoring = like is not None and labelled is False
     like = like or SourceColumns()
     hints = _hints(reading, like, labelled, classes)
     failures: list[TextrayError] = []
     finder = TableFinder(
         encoding=reading.encoding,
-        text_names=hints,
+        hints=hints,
         splits=splits,
         documents=like.documents,
+        scoring=scoring,
         outside=outside,
         on_failure=failures.append,
         skip=skip,

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 from textray.corpus.columns import Hints
 from textray.corpus.files import File
-from textray.corpus.formats import delimited
+from textray.corpus.formats import binary, delimited
 from textray.corpus.formats.jsons import JsonArray, JsonLines
-from textray.corpus.formats.parquet import Parquet
 from textray.corpus.formats.plain import FastText, LabelledLines, Lines, Snap
 from textray.corpus.formats.table import Table, not_blank
 from textray.corpus.formats.workbook import Sheet
 
 CSV = (".csv", ".tsv")
 JSON = (".jsonl", ".ndjson", ".json")
-TABLES = (*CSV, *JSON, ".parquet", ".xlsx")
+TABLES = (*CSV, *JSON, *binary.SUFFIXES)
 TEXTS = (".txt", ".train", ".valid", ".test", "")  # the middle three are fastText's habit
 
 
@@ -21,10 +20,13 @@ def probe(file: File, hints: Hints) -> Sequence[Table]:
     """Tell a file's format, and return the tables in it. One with no columns is empty."""
     if not file.path.stat().st_size:
         return [Lines(file, ())]
-    if file.suffix == ".parquet":
-        return [Parquet.probe(file)]
-    if file.suffix == ".xlsx":
+    kind = "text" if file.suffix in CSV + JSON else binary.kind_of(file)
+    if kind in binary.COLUMNAR:
+        return [binary.COLUMNAR[kind].probe(file)]
+    if kind == "workbook":
         return Sheet.probe(file, hints)
+    if kind != "text":
+        raise binary.refusal(file)
     file.warn_if_garbled()
     if file.suffix in CSV:
         return [delimited.probe(file, hints)]

@@ -7,8 +7,8 @@ looks at its `records`. So one large file keeps many cores busy.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -198,22 +198,13 @@ def read(source: Source, file: int = 0) -> Iterator[Chunk]:
 
 @dataclass(frozen=True)
 class PendingChunks:
-    """The chunks of a source that are still to do. The others are cut, but go no further."""
+    """The chunks of a source that are still to do, which a worker cuts when it iterates."""
 
     source: Source
     file: int
-    done: Mapping[int, range] = field(default_factory=dict)  # the rows of each finished chunk
 
     def __iter__(self) -> Iterator[Chunk]:
-        for chunk in read(self.source, self.file):
-            if chunk.number not in self.done:
-                yield chunk
-            else:
-                require(
-                    self.done[chunk.number] == range(chunk.first_row, chunk.first_row + len(chunk)),
-                    f"{self.source.name} was begun by a textray that cut it otherwise. "
-                    "Finish with that version, or pass --overwrite.",
-                )
+        return read(self.source, self.file)
 
 
 def whole(sources: Iterable[Source]) -> list[PendingChunks]:

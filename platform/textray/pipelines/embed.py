@@ -57,6 +57,7 @@ def embed(job: EmbedJob) -> Embedded:
         tokens = map(tokenizer.terms_of, _texts(inputs))
         threads = job.threads or os.cpu_count() or 1
         vectors = word2vec.train(tokens, settings, threads=threads, folder=folder)
+    findings = questions.evaluate(vectors)  # first, so that a job that fails has replaced nothing
     if settings.method == "skipthought":
         vocabulary = tokenizer.knowing(vectors.words)
         _train_skipthought(job, inputs, vocabulary=vocabulary, vectors=vectors, out=out)
@@ -64,7 +65,7 @@ def embed(job: EmbedJob) -> Embedded:
         files.write(out, vectors)
 
     return Embedded(
-        **vars(questions.evaluate(vectors)),
+        **vars(findings),
         out=job.out,
         method=settings.method,
         words=len(vectors.words),

@@ -16,14 +16,15 @@ from textray.storage.paths import STARTED
 def prepare(job: PrepareJob) -> Manifest:
     """De-duplicate, split and shuffle the files into `--out`, and write its manifest last.
 
-    A half-written corpus is worth nothing, so it needs no `--overwrite` to be done again.
+    An earlier corpus stays whole until the new one is. One whose job did not end needs no
+    `--overwrite` to be done again.
     """
     require(not Prepared.named_by(job.data), f"{job.data[0]} is already a prepared corpus.")
     out = paths.locate(job.out).resolve()
     output = Output(out, MANIFEST, f"{SHARDS}|{REJECTS}")
     with output.locked() as confirm_lock:
         require(
-            job.overwrite or not output.is_sealed(),
+            job.overwrite or not output.is_sealed() or (out / STARTED).exists(),
             f"--out {out} holds an earlier result. Name another, or pass --overwrite.",
         )
         train, test = find_sources(job, outside=out)
@@ -35,13 +36,8 @@ def prepare(job: PrepareJob) -> Manifest:
         files = paths_of(train + test)
         with cluster.open_backend(hardware, files, cluster.SMALL_TO_TRAIN) as backend:
             backend.check_shared(SharedPath.of_inputs(train + test) + SharedPath.of_output(out))
-            output.clear()
-            try:
-                corpus = build(train, test, job.splitting, out, backend)
-            finally:
-                if not output.has_files():  # a mistake in the input leaves nothing behind
-                    paths.remove(out / STARTED)
-        confirm_lock()
-        corpus.save()
-        paths.remove(out / STARTED)
+            with output.rewritten(confirm_lock) as folder:
+                corpus = build(train, test, job.splitting, folder, backend)
+                confirm_lock()
+                corpus.save()
     return corpus.manifest

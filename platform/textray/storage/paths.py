@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 STARTED = "_STARTED"  # marks a folder whose job is running, or did not finish
 DRAFT = r"\.[0-9a-f]{32}\.draft"  # the pattern of `draft_name`
+REQUESTS = 16  # that are sent to a bucket at a time
 MAX_HEADER = 100_000_000  # bytes; safetensors' own limit
 
 
@@ -149,7 +150,7 @@ def draft_name() -> str:
 @contextmanager
 def atomically(path: AnyPath, durable: bool = True) -> Iterator[BinaryIO]:
     """Open a stream that becomes `path` on success. If `durable`, that outlasts a power cut."""
-    try:
+    with _naming_failure(path):
         if isinstance(path, Path):
             with _renamed_to(path, durable) as stream:
                 yield stream
@@ -157,10 +158,29 @@ def atomically(path: AnyPath, durable: bool = True) -> Iterator[BinaryIO]:
             buffer = io.BytesIO()
             yield buffer
             path.fs.pipe_file(path.path, buffer.getvalue())
-    except OSError as error:
-        raise WriteFailure(
-            f"Cannot write {path}: {error.strerror or error}. Mend that, and run the same command."
-        ) from error
+
+
+def copy(file: AnyPath, target: AnyPath) -> None:
+    """Copy a file within one disk or bucket, atomically. A disk links it, if it can."""
+    with _naming_failure(target):
+        if isinstance(file, Path):
+            try:
+                os.link(file, str(target))
+            except OSError:
+                write_file(target, file.read_bytes())
+        else:
+            file.fs.cp_file(file.path, str(target))
+
+
+def sync(folder: AnyPath) -> None:
+    """Make the names in a folder outlast a power cut, on a disk that can."""
+    if isinstance(folder, Path):
+        with suppress(OSError):  # some network and FUSE mounts refuse
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def write_file(path: AnyPath, content: bytes) -> None:
@@ -223,6 +243,16 @@ def has_format_version(path: AnyPath) -> bool:
 
 
 @contextmanager
+def _naming_failure(path: AnyPath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteFailure(
+            f"Cannot write {path}: {error.strerror or error}. Mend that, and run the same command."
+        ) from error
+
+
+@contextmanager
 def _renamed_to(path: Path, durable: bool) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(draft_name())
@@ -233,5 +263,7 @@ def _renamed_to(path: Path, durable: bool) -> Iterator[BinaryIO]:
             if durable:
                 os.fsync(stream.fileno())
         draft.replace(path)
+        if durable:
+            sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)

@@ -190,6 +190,7 @@ def write_shard(number: int, partition: Partition) -> Shard:
                     compression="zstd",
                     use_dictionary=["source", "label"],
                     write_statistics=False,
+                    write_page_checksum=True,
                 )
     return _describe(number, splits, dropped, partition.classes)
 

@@ -14,9 +14,9 @@ from textray.corpus import amazon, hashes
 from textray.corpus.columns import SourceColumns
 from textray.corpus.discovery import MANIFEST, SHARDS
 from textray.corpus.files import File
-from textray.corpus.formats.parquet import Parquet
 from textray.corpus.hashes import TrainingHashes
 from textray.corpus.partition import shard_name
+from textray.corpus.shards import ShardTable, check_shards, read_columns
 from textray.corpus.sources import Source
 from textray.errors import require
 from textray.storage import paths
@@ -84,6 +84,8 @@ class Prepared:
         require(
             not missing, f"{folder} lacks {min(missing, default='')}. Prepare or copy it again."
         )
+        shards = [folder / name for names in content["shards"].values() for name in names]
+        check_shards(shards)
         return cls(folder.absolute(), Manifest(**content, origin=origin))
 
     @classmethod
@@ -105,7 +107,7 @@ class Prepared:
 
     def sources(self, split: str) -> list[Source]:
         """Return a split's shards as input for a model."""
-        shards = (Parquet.probe(File(str(path), path)) for path in self.shards(split))
+        shards = (ShardTable.probe(File(str(path), path)) for path in self.shards(split))
         return [Source(shard, ("fields",), "label", keep=PROVENANCE) for shard in shards]
 
     def held_out(self) -> list[Source]:
@@ -160,7 +162,7 @@ class Prepared:
     def _first(self, split: str, rows: int) -> Iterator[pa.Table]:
         for path in self.shards(split):
             if rows > 0:
-                kept = pq.read_table(pa.BufferReader(path.read_bytes()))[:rows]
+                kept = read_columns(path)[:rows]
                 yield kept
                 rows -= len(kept)
 
@@ -180,8 +182,7 @@ class Prepared:
 
 def read_shard(path: AnyPath) -> pa.RecordBatch:
     """Read a text shard's fields and labels."""
-    with pq.ParquetFile(pa.BufferReader(path.read_bytes())) as shard:
-        return pa.concat_batches(shard.read(["fields", "label"]).to_batches())
+    return pa.concat_batches(read_columns(path, ["fields", "label"]).to_batches())
 
 
 def _is_prepared(folder: AnyPath) -> bool:

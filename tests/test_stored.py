@@ -66,7 +66,7 @@ def test_a_stored_corpus_opens_whole(version, task):
     assert set(chunk.counts("label")) == set(corpus.manifest.labels)
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_stored_scores_stay_as_they_are_and_take_new_files(version, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED / version / "scored", tmp_path / "scored"))
     model = STORED / "v1/vdcnn"

@@ -1,6 +1,5 @@
 """What a second run does with a folder of scores, on a disk and in a bucket."""
 
-import gzip
 import itertools
 import json
 import os
@@ -11,94 +10,22 @@ import pyarrow.parquet as pq
 import pytest
 
 import textray
-from samples import TINY, config, register, reviews, saved_model
+from samples import TINY, config, register, saved_model
+from scored import all_of, put, records, score, scores
 from textray import TextrayError
 from textray.corpus import chunks
 from textray.corpus.columns import SourceColumns
-from textray.corpus.formats import table
 from textray.scoring import writer
 from textray.storage import paths
 from textray.storage.paths import write_file
 from textray.tracking import registry
 
 
-class Crash(BaseException):
-    pass
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return saved_model(tmp_path_factory.mktemp("model"))
-
-
-@pytest.fixture(autouse=True)
-def chunks_of_ten(monkeypatch):
-    monkeypatch.setattr(table, "BLOCK_ROWS", 10)
-    monkeypatch.setattr(chunks, "FIRST_ROWS", 10)
-
-
-@pytest.fixture
-def crash(monkeypatch):
-    """Make the job die just before its n-th write or removal."""
-    left = [None]
-
-    def mortal(step):
-        def call(path, *arguments):
-            if not path.name.startswith("_LOCK") and left[0] is not None:
-                left[0] -= 1
-                if left[0] < 0:
-                    left[0] = None
-                    raise Crash
-            return step(path, *arguments)
-
-        return call
-
-    monkeypatch.setattr(paths, "atomically", mortal(paths.atomically))
-    monkeypatch.setattr(paths, "remove", mortal(paths.remove))
-
-    def dies(step, job):
-        left[0] = step
-        try:
-            job()
-        except Crash:
-            return True
-        finally:
-            left[0] = None
-        return False
-
-    return dies
-
-
-def put(path, rows, seed=0):
-    content = "".join(["text\n", *(f"{text}\n" for text, _ in reviews(rows, seed))]).encode()
-    write_file(path, gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
-
-
-def score(model, root, data="in", **options):
-    return textray.score(model, str(root / data), str(root / "in/out"), **options)
-
-
-def scores(root):
-    out = root / "in/out"
-    names = sorted(name for name in paths.names_in(out) if name.startswith("part-"))
-    parts = [pq.read_table(pa.BufferReader((out / name).read_bytes())) for name in names]
-    return pa.concat_tables(parts) if parts else pa.table({})
-
-
-def records(root):
-    rows = scores(root).select(["source", "row"]).to_pylist()
-    return [(row["source"].rpartition("/in/")[2], row["row"]) for row in rows]
-
-
-def all_of(**files):
-    return [(f"{name}.csv", row) for name, rows in files.items() for row in range(rows)]
-
-
-@pytest.mark.parametrize("before", ["nothing", "an earlier night", "another model's scores"])
+@pytest.mark.parametrize("before", ["nothing", "an earlier night"])
 @pytest.mark.parametrize(
     "root", ["disk", pytest.param("bucket", marks=pytest.mark.slow)], indirect=True
 )
-def test_a_crash_at_any_step_costs_no_row_and_repeats_none(model, root, crash, tmp_path, before):
+def test_a_crash_at_any_step_costs_no_row_and_repeats_none(model, root, crash, before):
     out = root / "in/out"
     put(root / "in/a.csv", 12)
     put(root / "in/b.csv.gz", 25, seed=1)
@@ -106,11 +33,8 @@ def test_a_crash_at_any_step_costs_no_row_and_repeats_none(model, root, crash, t
     expected = scores(root)
 
     # What the folder holds before the job is scored once, and written back for each step.
-    overwrite = before == "another model's scores"
     paths.remove_folder(out)
-    if overwrite:
-        score(saved_model(tmp_path / "other", config(labels=("x", "y"), **TINY)), root)
-    elif before == "an earlier night":
+    if before == "an earlier night":
         score(model, root, "in/a.csv")
     earlier = {name: (out / name).read_bytes() for name in paths.names_in(out)}
 
@@ -118,15 +42,14 @@ def test_a_crash_at_any_step_costs_no_row_and_repeats_none(model, root, crash, t
         paths.remove_folder(out)
         for name, content in earlier.items():
             write_file(out / name, content)
-        if not crash(step, lambda: score(model, root, overwrite=overwrite)):
+        if not crash(step, lambda: score(model, root)):
             break
         left = scores(root)
         if (out / "_SUCCESS").exists():  # it never stands beside other rows than its own
             assert json.loads((out / "_SUCCESS").read_text())["rows"] == len(left)
-        kept = len(left) if left.schema == expected.schema else 0
-        result = score(model, root, overwrite=overwrite)
+        result = score(model, root)
         assert scores(root).equals(expected)
-        assert (result.rows, result.new_rows) == (37, 37 - kept) or (overwrite and kept == 37)
+        assert (result.rows, result.new_rows) == (37, 37 - len(left))
         assert {name for name in paths.names_in(out) if name[0] in "._"} == {"_SUCCESS"}
     assert step > 6
 
@@ -163,7 +86,7 @@ def test_a_finished_folder_takes_new_files_and_is_otherwise_left_alone(model, ro
 def test_a_difference_is_refused_by_name(model, root, crash, change, options, message, finished):
     put(root / "in/a.csv", 25)
     put(root / "in/b.csv", 3)
-    assert crash(99 if finished else 5, lambda: score(model, root)) != finished
+    assert crash(99 if finished else 6, lambda: score(model, root)) != finished
     held = scores(root)
     change(root / "in/a.csv")
     with pytest.raises(
@@ -199,7 +122,7 @@ def test_a_promotion_changes_neither_a_resumed_run_nor_a_finished_folder(tmp_pat
     for labels in ("a", "b"), ("c", "d"):
         register(tmp_path / "model", "pinned", labels)
     put(tmp_path / "in/a.csv", 25)
-    assert crash(5, lambda: score("pinned", tmp_path))
+    assert crash(6, lambda: score("pinned", tmp_path))
     registry.promote("pinned@2")
     assert score("pinned", tmp_path).model == "models:/pinned/1"
     with pytest.raises(TextrayError, match=r"pinned is models:/pinned/2\.\nScore with .*pinned/1"):
@@ -248,15 +171,15 @@ def test_a_part_that_was_removed_is_scored_again(model, root):
 
 def test_chunks_that_are_cut_otherwise_are_never_joined(model, tmp_path, crash, monkeypatch):
     put(tmp_path / "in/a.csv", 45)
-    assert crash(5, lambda: score(model, tmp_path))
+    assert crash(6, lambda: score(model, tmp_path))
     monkeypatch.setattr(chunks, "FIRST_ROWS", 20)
-    with pytest.raises(TextrayError, match="cut it otherwise"):
-        score(model, tmp_path)
+    assert score(model, tmp_path).new_rows == 45
+    assert records(tmp_path) == all_of(a=45)
 
 
 def test_another_spelling_of_the_input_goes_on_under_the_first(model, tmp_path, crash, monkeypatch):
     put(tmp_path / "in/a.csv", 25)
-    assert crash(5, lambda: score(model, tmp_path))
+    assert crash(6, lambda: score(model, tmp_path))
     monkeypatch.chdir(tmp_path / "in")
     textray.score(model, ["a.csv", "out"], "out")  # as the shell gives `*`
     assert scores(tmp_path)["source"].to_pylist() == [str(tmp_path / "in/a.csv")] * 25

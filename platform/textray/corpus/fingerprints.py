@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from textray.corpus.files import File
-from textray.storage import paths
+from textray.storage import paths, stamps
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,15 @@ class FileFingerprint:
     @classmethod
     def of(cls, file: File) -> Self:
         """Take a file's fingerprint. On a disk, that reads all of it."""
-        size, modified = _size_and_modified(file)
+        size, modified = stamps.of(file.path)
         return cls(file.name, file.location, size, modified, _digest(file))
 
-    def fits(self, file: File) -> bool:
-        """Whether a file has this content, even if it was touched or copied anew."""
-        size, modified = _size_and_modified(file)
-        return size == self.bytes and (modified == self.modified or _digest(file) == self.digest)
+    def renewed(self, file: File) -> Self | None:
+        """Return it with a file's present place and time, or None if the content is another."""
+        size, modified = stamps.of(file.path)
+        if size == self.bytes and (modified == self.modified or _digest(file) == self.digest):
+            return replace(self, location=file.location, modified=modified)
+        return None
 
     def difference(self) -> str | None:
         """Describe how the file at this location has changed, for use inside an error message."""
@@ -43,6 +45,8 @@ class Inventory:
     def __init__(self, files: Iterable[File]) -> None:
         self.by_location = {file.location: file for file in files}
         self.by_name = {file.name: file for file in self.by_location.values()}
+        # For each fingerprint that `difference` passed, one that will pass with no reading.
+        self.renewed: dict[FileFingerprint, FileFingerprint] = {}
 
     def find(self, fingerprint: FileFingerprint) -> File | None:
         """Return the file that a fingerprint was taken of, if it is still there."""
@@ -54,22 +58,15 @@ class Inventory:
             file = self.find(fingerprint)
             if not file:
                 return f"{fingerprint.name} is no longer among the inputs"
-            if not fingerprint.fits(file):
+            renewed = fingerprint.renewed(file)
+            if not renewed:
                 return f"{fingerprint.name} has changed"
+            self.renewed[fingerprint] = renewed
         return None
-
-
-def _size_and_modified(file: File) -> tuple[int, str]:
-    if isinstance(file.path, Path):
-        status = file.path.stat()  # `cp -p` keeps the first of these times, but not the second
-        return status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}"
-    entry = file.path.fs.info(file.path.path)
-    return entry["size"], str(entry[paths.SERVICES[file.path.protocol].checksum])
 
 
 def _digest(file: File) -> str:
     if not isinstance(file.path, Path):
-        _, checksum = _size_and_modified(file)
-        return checksum
+        return stamps.of(file.path).modified
     with file.path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,7 +1,9 @@
 """`score`: files to a folder of Parquet parts, which holds each of their records exactly once."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from textray import cluster
 from textray.cluster.backend import SharedPath
@@ -9,17 +11,19 @@ from textray.cluster.failures import FileFailure
 from textray.cluster.scorers import Scorers
 from textray.console import say
 from textray.corpus import sources
-from textray.corpus.chunks import PendingChunks
 from textray.corpus.discovery import PARTS, SUCCESS, Skip
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source, paths_of
-from textray.errors import TextrayError
+from textray.errors import OnFailure, TextrayError
 from textray.inference.config import StoredModel
 from textray.inference.drift import DriftSums, Profile
 from textray.jobs import ScoreJob
-from textray.scoring.manifest import Conflict, Plan, ScoreManifest, make_plan
+from textray.scoring import resume
+from textray.scoring.manifest import READERS, Conflict, ScoreManifest
 from textray.scoring.parts import score_chunk
-from textray.scoring.writer import Failures, Writer
+from textray.scoring.plan import FindSources, Plan, make_plan
+from textray.scoring.resume import CutOtherwise, ScoredEnd
+from textray.scoring.writer import Writer
 from textray.storage import paths
 from textray.storage.folders import Output
 from textray.tracking.references import load_model
@@ -52,14 +56,17 @@ class Scores:
 def score(job: ScoreJob) -> Scores:
     """Score whatever `--out` does not hold yet, and then mark it as whole."""
     began = time.monotonic()
-    failures = Failures()
-    output = Output(paths.locate(job.out).resolve(), SUCCESS, PARTS)
+    output = Output(paths.locate(job.out).resolve(), SUCCESS, PARTS, suffix=".new")
+    was_swapping = output.replacement.is_sealed()  # taking the lock finishes that swap
     with output.locked() as confirm_lock:
-        model, plan = _plan(job, output, failures)
-        writer = Writer(output, plan, confirm_lock, failures)
-        if pending := writer.pending_chunks():
-            _score_pending(job, model, pending, writer)
+        model, plan = _plan(job, output, was_swapping)
+        writer = Writer(plan, confirm_lock)
+        _score_pending(job, model, writer)
         writer.publish(job.max_errors)
+        if plan.output.is_replacement:
+            writer.swap_into(output)
+        elif job.overwrite:
+            output.drop_replacement()
 
     manifest = plan.manifest
     return Scores(
@@ -75,16 +82,47 @@ def score(job: ScoreJob) -> Scores:
     )
 
 
-def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredModel, Plan]:
-    """Return the model, and what is left to do.
-
-    `--overwrite` too goes on with an unfinished folder, if that gives what a fresh start would.
-    """
-    earlier = _earlier_manifest(output, job.overwrite)
-    is_resuming = earlier is not None and not earlier.finished
+def _plan(job: ScoreJob, output: Output, was_swapping: bool) -> tuple[StoredModel, Plan]:
+    """Return the model, and what is left to do."""
+    if job.overwrite:
+        return _plan_overwrite(job, output, was_swapping)
+    earlier = ScoreManifest.read(output.folder)
     reference = job.model
-    if earlier and is_resuming and earlier.model_named == job.model and not job.overwrite:
+    if earlier and not earlier.finished and earlier.model_named == job.model:
         reference = earlier.model  # the version that it began with, whatever was promoted since
+    model, wanted = _load(job, reference)
+    find = partial(_find_sources, job, model, output)
+    try:
+        return model, _go_on(earlier, wanted, output, find)
+    except Conflict as conflict:
+        if not output.has_files():
+            return model, make_plan(wanted, output, find, start_over=True)
+        advice = "Name"
+        if earlier and earlier.model != wanted.model:
+            advice = f"Score with {earlier.model}, name"
+        raise TextrayError(
+            f"--out {output.folder} cannot go on with this command: {conflict}.\n"
+            f"{advice} another --out, or pass --overwrite to score everything anew."
+        ) from None
+
+
+def _plan_overwrite(job: ScoreJob, output: Output, was_swapping: bool) -> tuple[StoredModel, Plan]:
+    """Plan to score everything anew, in a replacement if there are earlier scores.
+
+    It goes on with unfinished scores, if that gives what a fresh start would.
+    """
+    model, wanted = _load(job, job.model)
+    find = partial(_find_sources, job, model, output)
+    for folder in output.replacement, output:
+        if was_swapping or not folder.is_sealed():
+            with suppress(TextrayError):  # also from a manifest that is damaged, or too new
+                return model, _go_on(ScoreManifest.read(folder.folder), wanted, folder, find)
+    target = output.replacement if output.has_files() else output
+    return model, make_plan(wanted, target, find, start_over=True)
+
+
+def _load(job: ScoreJob, reference: str) -> tuple[StoredModel, ScoreManifest]:
+    """Load the model, and return it with the manifest of an empty folder of its scores."""
     uri, model = load_model(reference)
     model.check_precision(job.precision)
     options = {
@@ -93,70 +131,108 @@ def _plan(job: ScoreJob, output: Output, failures: Failures) -> tuple[StoredMode
         "precision": job.precision,
         "encoding": job.reading.encoding,
     }
-    wanted = ScoreManifest(uri, job.model, model.digest, options)
-
-    def find_sources(skip: Skip) -> list[Source]:
-        if prepared := Prepared.named_by(job.data):
-            return prepared.held_out()
-        return sources.plan(
-            job.data,
-            job.reading,
-            like=model.config.origin,
-            labelled=False,
-            outside=output.folder,
-            on_failure=failures.add,
-            skip=skip,
-        )
-
-    try:
-        if earlier is None:
-            raise Conflict("it does not say which model and inputs its parts are from")
-        if difference := earlier.difference(wanted):
-            raise Conflict(difference)
-        continued = replace(wanted, inputs=earlier.inputs, finished=earlier.finished)
-        plan = make_plan(continued, output.folder, find_sources)
-    except Conflict as conflict:
-        if not output.has_files() or job.overwrite:
-            return model, make_plan(wanted, None, find_sources)
-        advice = f"Score with {earlier.model}, name" if earlier and earlier.model != uri else "Name"
-        raise TextrayError(
-            f"--out {output.folder} cannot go on with this command: {conflict}.\n"
-            f"{advice} another --out, or pass --overwrite to score everything anew."
-        ) from None
-    if is_resuming:
-        say(f"Resuming an unfinished run of {uri}, with {plan.rows_done:,} rows done.")
-    return model, plan
+    return model, ScoreManifest(uri, job.model, model.digest, options)
 
 
-def _earlier_manifest(output: Output, overwrite: bool) -> ScoreManifest | None:
-    if overwrite and output.is_sealed():
-        return None
-    try:
-        return ScoreManifest.read(output.folder)
-    except TextrayError:  # it is damaged, or from a newer textray
-        if not overwrite:
-            raise
-        return None
+def _find_sources(
+    job: ScoreJob, model: StoredModel, output: Output, skip: Skip, on_failure: OnFailure
+) -> list[Source]:
+    if prepared := Prepared.named_by(job.data):
+        return [
+            replace(source, table=replace(source.table, partition={"split": split}))
+            for split in prepared.manifest.shards
+            for source in prepared.sources(split)
+        ]
+    return sources.plan(
+        job.data,
+        job.reading,
+        like=model.config.origin,
+        labelled=False,
+        outside=output.folder,
+        on_failure=on_failure,
+        skip=skip,
+    )
 
 
-def _score_pending(
-    job: ScoreJob, model: StoredModel, pending: list[PendingChunks], writer: Writer
-) -> None:
-    inputs = [each.source for each in pending]
+def _go_on(
+    earlier: ScoreManifest | None, wanted: ScoreManifest, output: Output, find: FindSources
+) -> Plan:
+    """Plan to go on with the scores in a folder, or raise `Conflict`."""
+    if earlier is None:
+        raise Conflict("it does not say which model and inputs its parts are from")
+    if difference := earlier.difference(wanted):
+        raise Conflict(difference)
+    continued = replace(
+        earlier,
+        model=wanted.model,
+        model_named=wanted.model_named,
+        model_digest=wanted.model_digest,
+        options=wanted.options,
+    )
+    plan = make_plan(continued, output, find, start_over=False)
+    if not earlier.finished:
+        say(f"Resuming an unfinished run of {wanted.model}, with {plan.rows_done:,} rows done.")
+    for note in plan.notes:
+        say(note, "yellow")
+    return plan
+
+
+def _score_pending(job: ScoreJob, model: StoredModel, writer: Writer) -> None:
+    unchecked = writer.begun_by_other_readers()
+    inputs = list({each.file: each.source for each in [*unchecked, *writer.unscored()]}.values())
+    if not inputs:
+        return
     with cluster.open_backend(job.hardware, paths_of(inputs), cluster.SMALL_TO_SCORE) as backend:
         scorers = Scorers.choose(backend, job.hardware, model.families, job.precision)
-        shared = SharedPath.of_inputs(inputs) + SharedPath.of_output(writer.folder)
+        shared = SharedPath.of_inputs(inputs) + SharedPath.of_output(writer.output.folder)
         backend.check_shared(shared, scorers.workers)
 
-        say(f"Scoring with {writer.plan.manifest.model}. Text: {' + '.join(inputs[0].text)}.")
+        say(f"Scoring with {writer.manifest.model}. Text: {' + '.join(inputs[0].text)}.")
         if job.precision == "int8" and model.int8:
             say(model.int8.summary())
-        writer.begin()
-        for result in scorers.run("Scoring", score_chunk, model, pending):
-            if isinstance(result, FileFailure):
-                writer.fail(result.file, result.error)
+        if writer.output.is_replacement:
+            say("The earlier scores stay as they are until these are whole.")
+        if unchecked:
+            _check_earlier_parts(unchecked, scorers, model, writer)
+        if _score_chunks(scorers, model, writer):
+            _score_chunks(scorers, model, writer)
+
+
+def _check_earlier_parts(
+    ends: list[ScoredEnd], scorers: Scorers, model: StoredModel, writer: Writer
+) -> None:
+    """Restart each input that today's readers do not read as those that began it did."""
+    for result in scorers.run("Checking earlier parts", resume.score_end, model, ends):
+        if not isinstance(result, FileFailure):
+            file, scores = result
+            each = writer.pending[file]
+            last_part = writer.output.path(each.parts[max(each.parts)].name)
+            if resume.ends_with(last_part, scores, scorers.precision):
+                each.entry.readers = READERS
             else:
-                writer.write(*result)
+                writer.restart(file)
+        elif isinstance(result.error, CutOtherwise):
+            writer.restart(result.file)
+        else:
+            writer.fail(result.file, result.error)
+
+
+def _score_chunks(scorers: Scorers, model: StoredModel, writer: Writer) -> bool:
+    """Score the chunks that have no part. Return whether an input had to be restarted."""
+    writer.begin()
+    work = partial(score_chunk, kept=writer.manifest.kept or [])
+    unscored = writer.unscored()
+    recut = set()
+    for result in scorers.run("Scoring", work, model, unscored) if unscored else ():
+        if not isinstance(result, FileFailure):
+            writer.write(*result)
+        elif isinstance(result.error, CutOtherwise):
+            recut.add(result.file)
+        else:
+            writer.fail(result.file, result.error)
+    for file in recut:  # only now, when no more of its parts can arrive
+        writer.restart(file)
+    return bool(recut)
 
 
 def _drift(model: StoredModel, sums: DriftSums) -> Drift:

@@ -5,8 +5,8 @@ So the parts themselves tell what is done, and no second record of it can fall o
 
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from textray.corpus.chunks import Chunk
 from textray.corpus.discovery import PARTS
 from textray.inference.drift import DriftSums
+from textray.scoring import values
 from textray.storage import paths
 from textray.storage.paths import AnyPath
 
@@ -24,8 +25,16 @@ if TYPE_CHECKING:
     from textray.inference.classifier import Classifier
 
 FOOTER_KEY = b"textray"
-OWN_COLUMNS = 6  # those before the kept ones
-READERS = 16  # of footers, each of which is a request or two to a bucket
+OWN_COLUMNS = ("source", "row", "prediction", "confidence", "probabilities", "error")
+
+
+@dataclass(frozen=True)
+class KeptColumn:
+    """An input column that every part carries along."""
+
+    column: str  # its name in the inputs
+    name: str  # and in the parts
+    type: pa.DataType
 
 
 @dataclass(frozen=True)
@@ -45,25 +54,27 @@ class Part:
         """The name of the part's file."""
         return f"part-{self.file:05}-{self.chunk:06}.parquet"
 
-    @property
-    def span(self) -> range:
-        """The numbers of its records in their input file."""
-        return range(self.first_row, self.first_row + self.rows)
+    def is_of(self, chunk: Chunk) -> bool:
+        """Whether a chunk has the very records that this part has."""
+        return (self.first_row, self.rows, self.last) == (chunk.first_row, len(chunk), chunk.last)
 
 
-def score_chunk(classifier: "Classifier", chunk: Chunk) -> tuple[Part, bytes, DriftSums]:
-    """Score a chunk. Return its footer, the bytes of its Parquet file, and its drift sums."""
-    records = chunk.records
+def scores_of(classifier: "Classifier", chunk: Chunk) -> tuple[pa.Table, DriftSums]:
+    """Score a chunk, and return OWN_COLUMNS and its drift sums."""
     fields = chunk.usable["fields"]
     probabilities = classifier.probabilities(fields)
-    scores = classifier.columns(probabilities, records["error"])
-    columns = {"source": records["source"], "row": records["row"]}
-    columns |= zip(scores.column_names, scores.columns, strict=True)
-    for name, column in chunk.kept.items():
-        while name.casefold() in map(str.casefold, columns):  # SQL engines ignore a name's case
-            name = f"input_{name}"
-        columns[name] = column
+    scores = classifier.columns(probabilities, chunk.records["error"])
+    # A prepared shard carries along the file and the row that each text came from.
+    origin = [chunk.kept.get(name, chunk.records[name]) for name in ("source", "row")]
+    table = pa.table([*origin, *scores.columns], names=OWN_COLUMNS)
+    return table, classifier.profiler.sums(fields, probabilities)
 
+
+def score_chunk(
+    classifier: "Classifier", chunk: Chunk, kept: Sequence[KeptColumn]
+) -> tuple[Part, bytes, DriftSums]:
+    """Score a chunk. Return its footer, the bytes of its Parquet file, and its drift sums."""
+    scores, sums = scores_of(classifier, chunk)
     part = Part(
         file=chunk.file,
         chunk=chunk.number,
@@ -73,38 +84,59 @@ def score_chunk(classifier: "Classifier", chunk: Chunk) -> tuple[Part, bytes, Dr
         star_titles=chunk.star_titles,
         last=chunk.last,
     )
-    table = pa.table(columns)
-    sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(sink, table.schema, compression="zstd") as writer:
-        writer.write_table(table)
-        writer.add_key_value_metadata({FOOTER_KEY: json.dumps(vars(part))})
-    return part, sink.getvalue().to_pybytes(), classifier.profiler.sums(fields, probabilities)
+    return part, _encode(scores, kept, chunk.kept, json.dumps(vars(part))), sums
 
 
-def list_by_input(folder: AnyPath) -> defaultdict[int, list[AnyPath]]:
-    """List the parts in a folder, by the number of their input."""
-    found = defaultdict(list)
-    for name in sorted(paths.names_in(folder)):
-        if match := re.fullmatch(PARTS, name):
-            found[int(match[1])].append(folder / name)
-    return found
+def with_columns(content: bytes, kept: Sequence[KeptColumn]) -> bytes:
+    """Return a part's file with these kept columns: its own in their new types, or else nulls."""
+    table, footer = decode(content)
+    own = {name: table[name].combine_chunks() for name in table.column_names}
+    return _encode(table.select(OWN_COLUMNS), kept, own, footer)
 
 
-def read_all(files: Collection[AnyPath]) -> list[Part | None]:
-    """Read the parts' footers. One that is damaged, or is not ours, gives None."""
-    with ThreadPoolExecutor(READERS) as executor:
-        return list(executor.map(_read, files))
+def decode(content: bytes) -> tuple[pa.Table, bytes | None]:
+    """Return a part's rows and its footer, which format 1 lacks. Each page's CRC is checked."""
+    with pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True) as file:
+        return file.read(use_threads=False), (file.metadata.metadata or {}).get(FOOTER_KEY)
 
 
-def kept_columns(path: AnyPath) -> list[pa.Field]:
-    """Read the names and types of the input columns that a part carries along."""
-    with path.open("rb") as stream:
-        return list(pq.read_schema(stream))[OWN_COLUMNS:]
+def read_column(files: Iterable[AnyPath], column: KeptColumn) -> Iterator[pa.Array]:
+    """Yield a kept column's values from the parts that have it."""
+    for path in files:
+        with path.open("rb") as stream, pq.ParquetFile(stream) as file:
+            if column.name in file.schema_arrow.names:
+                for block in file.read([column.name])[column.name].chunks:
+                    yield values.convert(block, column.type)
+
+
+def input_number(name: str) -> int:
+    """Return the number of the input that the part of this name is from."""
+    match = re.fullmatch(PARTS, name)
+    assert match
+    return int(match[1])
+
+
+def read_footers(files: Iterable[AnyPath]) -> list[Part | None]:
+    """Read the footers of healthy parts. One of format 1 gives None."""
+    with ThreadPoolExecutor(paths.REQUESTS) as executor:
+        return list(executor.map(_read_footer, files))
+
+
+def parse_footer(footer: bytes) -> Part:
+    """Turn a footer's JSON into a record."""
+    content = json.loads(footer)
+    return Part(**content | {"errors": Counter(content["errors"])})
 
 
 def are_complete(parts: Mapping[int, Part]) -> bool:
-    """Whether these parts, by chunk, cover the whole of their input."""
-    return bool(parts) and len(parts) == max(parts) + 1 and parts[max(parts)].last
+    """Whether these parts, by chunk, hold each record of their input once."""
+    ordered = [parts[chunk] for chunk in sorted(parts)]
+    rows = 0
+    for part in ordered:
+        if part.first_row != rows or part.last != (part is ordered[-1]):
+            return False
+        rows += part.rows
+    return bool(parts)
 
 
 def total_errors(parts: Iterable[Part]) -> Counter[str]:
@@ -112,10 +144,25 @@ def total_errors(parts: Iterable[Part]) -> Counter[str]:
     return sum((part.errors for part in parts), Counter[str]())
 
 
-def _read(path: AnyPath) -> Part | None:
-    try:
-        with path.open("rb") as stream:
-            content = json.loads(pq.read_metadata(stream).metadata[FOOTER_KEY])
-    except (pa.ArrowInvalid, KeyError):
-        return None
-    return Part(**content | {"errors": Counter(content["errors"])})
+def _encode(
+    scores: pa.Table,
+    kept: Sequence[KeptColumn],
+    columns: Mapping[str, pa.Array],
+    footer: str | bytes | None,
+) -> bytes:
+    table = scores.replace_schema_metadata()
+    for each in kept:
+        column = columns.get(each.name, pa.nulls(len(scores)))
+        table = table.append_column(each.name, values.convert(column, each.type))
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, table.schema, compression="zstd", write_page_checksum=True) as file:
+        file.write_table(table)
+        if footer:
+            file.add_key_value_metadata({FOOTER_KEY: footer})
+    return bytes(sink.getvalue())
+
+
+def _read_footer(path: AnyPath) -> Part | None:
+    with path.open("rb") as stream:
+        footer = (pq.read_metadata(stream).metadata or {}).get(FOOTER_KEY)
+    return parse_footer(footer) if footer else None

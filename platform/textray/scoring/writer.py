@@ -3,17 +3,19 @@
 So a worker that outlives its job, or does a chunk twice, cannot touch the folder.
 """
 
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
 
 from textray.console import counted, say
-from textray.corpus.chunks import PendingChunks
 from textray.corpus.fingerprints import Inventory
+from textray.corpus.sources import paths_of
 from textray.errors import TextrayError, require
 from textray.inference.drift import DriftSums
-from textray.scoring import parts
-from textray.scoring.manifest import Pending, Plan
+from textray.scoring import checksums, parts
+from textray.scoring.manifest import READERS, ScoreManifest
 from textray.scoring.parts import Part
-from textray.storage import paths
+from textray.scoring.plan import Pending, Plan, restart_note
+from textray.scoring.resume import ScoredEnd, Unscored
+from textray.storage import paths, stamps
 from textray.storage.folders import Confirm, Output
 from textray.storage.paths import write_file
 
@@ -44,45 +46,72 @@ class Failures:
 class Writer:
     """Carries out a plan: it writes the parts that workers return, and keeps the manifest."""
 
-    def __init__(self, output: Output, plan: Plan, confirm: Confirm, failures: Failures) -> None:
-        self.output = output
-        self.folder = output.folder
+    def __init__(self, plan: Plan, confirm: Confirm) -> None:
+        self.output = plan.output
         self.plan = plan
+        self.manifest = plan.manifest
         self.confirm = confirm
-        self.failures = failures
+        self.failures = Failures()
         self.pending = {each.entry.number: each for each in plan.pending}
         self.failed: set[int] = set()
         self.new_rows = 0
         self.sums = DriftSums()
+        for failure in plan.failures:
+            self.failures.add(failure)
 
-    def pending_chunks(self) -> list[PendingChunks]:
+    def unscored(self) -> list[Unscored]:
         """List the chunks that are still to score, for each input that has any."""
-        left = []
-        for number, each in self.pending.items():
-            if each.source and not parts.are_complete(each.parts):
-                done = {chunk: part.span for chunk, part in each.parts.items()}
-                left.append(PendingChunks(each.source, number, done))
-        return left
+        return [
+            Unscored(each.source, number, dict(each.parts))
+            for number, each in self.pending.items()
+            if each.source and number not in self.failed and not parts.are_complete(each.parts)
+        ]
+
+    def begun_by_other_readers(self) -> list[ScoredEnd]:
+        """List the inputs whose parts are to be checked before any more join them."""
+        return [
+            ScoredEnd(each.source, number, dict(each.parts))
+            for number, each in self.pending.items()
+            if each.source and each.entry.readers != READERS
+        ]
+
+    def restart(self, file: int) -> None:
+        """Have the next `begin` remove an input's parts, so that it is scored from its start."""
+        say(restart_note(self.pending[file].entry), "yellow")
+        self.plan.restart(self.pending[file])
 
     def begin(self) -> None:
-        """Remove the obsolete parts, and store the manifest as unfinished.
+        """Store the manifest as unfinished, and bring the parts in line with it.
 
-        The parts go first, since their numbers may be given out again.
+        The obsolete parts go first, since their numbers may be given out again.
         """
+        plan = self.plan
         self.confirm()
-        if self.plan.start_over:
+        if plan.start_over:
             self.output.clear()
-        for path in self.plan.obsolete:
-            paths.remove(path)
-        self.plan = replace(self.plan, obsolete=[], start_over=False)
-        self.plan.manifest.begin(self.folder)
+        if plan.obsolete:
+            ScoreManifest.reopen(self.output.folder)
+        for name in plan.obsolete:
+            paths.remove(self.output.path(name))
+        # Without its checksum, a part that a kill leaves outdated is decoded, and so is noticed.
+        rows = {
+            name: self.manifest.checksums.pop(name).rows
+            for name in plan.outdated
+            if name in self.manifest.checksums
+        }
+        plan.start_over, plan.obsolete, plan.outdated = False, [], []
+        self.manifest.begin(self.output.folder)
+        if rows:
+            columns = ", ".join(f"{each.name} ({each.type})" for each in self.manifest.kept or [])
+            say(f"Giving the earlier parts the kept columns that the new files need: {columns}.")
+            with ThreadPoolExecutor(paths.REQUESTS) as executor:
+                list(executor.map(self._rewrite, rows, rows.values()))
 
     def write(self, part: Part, content: bytes, sums: DriftSums) -> None:
         """Write a chunk's part, unless it is there already."""
         written = self.pending[part.file].parts
         if part.chunk not in written:
-            self.confirm()
-            write_file(self.folder / part.name, content)
+            self._store(part.name, content, part.rows)
             written[part.chunk] = part
             self.new_rows += part.rows
             self.sums += sums
@@ -98,17 +127,46 @@ class Writer:
     def publish(self, max_errors: float) -> None:
         """Check each input, and mark the folder as finished, or raise if any failed.
 
-        A finished folder with nothing new is left untouched.
+        In a finished folder with nothing new, only the stamps of touched files are renewed.
         """
-        if self.plan.manifest.finished and not (self.pending or self.failures.messages):
+        plan = self.plan
+        has_work = self.pending or self.failures.messages or plan.obsolete or plan.outdated
+        if self.manifest.finished and not has_work:
+            if plan.is_renewed:
+                self.confirm()
+                self.manifest.publish(self.output.folder)
             return
+        stamps.look_again(paths_of(each.source for each in plan.pending if each.source))
         for number, each in self.pending.items():
             if number not in self.failed:
                 self._close(each, max_errors)
+        self._stamp_new_parts()
         self.begin()
+        if self.output.is_replacement and not self.manifest.checksums:
+            paths.remove_folder(self.output.folder)  # a refused job leaves no trace
         self.failures.check_none()
-        require(self.plan.manifest.rows, "The input has a header but no rows.")
-        self.plan.manifest.publish(self.folder)
+        require(self.manifest.rows, "The input has a header but no rows.")
+        self.manifest.publish(self.output.folder)
+
+    def swap_into(self, output: Output) -> None:
+        """Put the finished replacement in the place of the earlier scores."""
+        self.confirm()
+        output.swap()
+        self.manifest.checksums = checksums.stamped(output, self.manifest.checksums)
+        self.manifest.publish(output.folder)
+
+    def _store(self, name: str, content: bytes, rows: int) -> None:
+        self.confirm()
+        write_file(self.output.path(name), content)
+        self.manifest.checksums[name] = checksums.of(content, rows)
+
+    def _rewrite(self, name: str, rows: int) -> None:
+        content = self.output.path(name).read_bytes()
+        self._store(name, parts.with_columns(content, self.manifest.kept or []), rows)
+
+    def _stamp_new_parts(self) -> None:
+        new = {name: each for name, each in self.manifest.checksums.items() if not each.modified}
+        self.manifest.checksums |= checksums.stamped(self.output, new)
 
     def _close(self, each: Pending, max_errors: float) -> None:
         """Mark an input as done, or else as failed, with the reason."""
@@ -120,7 +178,7 @@ class Writer:
             fault = f"{entry.name} could not be read to its end."
         elif _has_changed(each):
             fault = f"{entry.name} changed while it was being scored."
-            self.plan.obsolete.extend(self.folder / part.name for part in done)
+            self.plan.restart(each)
         elif errors.total() > max_errors * rows:
             fault = (
                 f"Of the {rows:,} records in {entry.name}, too many have no score: "

@@ -86,6 +86,7 @@ def test_a_finished_file_that_would_be_refused_today_stays_finished(
 ):
     file("one\ntwo\n", "in/a.txt")
     score(model, tmp_path)
+    make_version_2(tmp_path / "in/out")
     probe = formats.probe
 
     def stricter(found, *arguments, **options):

@@ -102,7 +102,9 @@ def columns_in_old_part(schema: pa.Schema, names: Sequence[str]) -> list[KeptCol
 
 def _find(source: Source, name: str, is_required: bool) -> str | None:
     columns = ColumnNames(source.name, source.table.columns)
-    found = columns.find(name) or source.table.find_late(name)
+    found = columns.find(name)
+    with suppress(TextrayError):  # a damaged file fails when it is scored, and alone
+        found = found or source.table.find_late(name)
     return columns.named(name, "--keep") if is_required and not found else found
 
 

@@ -148,7 +148,8 @@ class Conflict(TextrayError):
 def _parse_entry(position: int, key: str, content: dict[str, Any]) -> ScoredFile:
     in_version_1: dict[str, Any] = {"number": position, "name": key, "sheet": "", "state": "done"}
     content["files"] = [FileFingerprint(**each) for each in content.get("files", [])]
-    return ScoredFile(**in_version_1 | {"readers": 1} | content)
+    content.setdefault("readers", 1)
+    return ScoredFile(**in_version_1 | content)
 
 
 def _flag(name: str, value: Any) -> str:

@@ -1,7 +1,7 @@
 """The plan of what is left to score: the inputs that are there now, less what the folder holds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from textray.corpus import formats
@@ -145,41 +145,40 @@ def _survey(plan: Plan, find: FindSources) -> tuple[list[Source], Inventory]:
     """Find the inputs.
 
     Finished tables are not opened, so that a run costs little more than its new files. Other
-    finished files are, since they tell how to read their neighbours. But today's readers may refuse
-    one, and it is no less finished for that.
+    finished files are, since they tell how to read their neighbours. But if today's readers refuse
+    one that earlier readers finished, it is no less finished, and all such files stay closed.
     """
-    finished = [entry for entry in plan.manifest.inputs if entry.state == "done"]
-    done = {fingerprint.location for entry in finished for fingerprint in entry.files}
+    inputs = plan.manifest.inputs
+    finished = [entry for entry in inputs if entry.state == "done"]
+    older = [entry for entry in finished if entry.readers != READERS]
+    done = _locations(finished)
+    closed: set[str] = set()
     seen: list[File] = []
-    opened: set[str] = set()  # the names of the finished files that were
-    unwanted: set[str] = set()
 
     def skip(file: File) -> bool:
         seen.append(file)
-        if file.location not in done:
-            return False
-        if file.suffix in set(formats.TABLES) - {".xlsx"} or file.name in unwanted:
-            return True
-        opened.add(file.name)
-        return False
+        is_table = file.suffix in set(formats.TABLES) - {".xlsx"}
+        return file.location in (done if is_table else closed)
 
-    def names_a_finished_file(failure: TextrayError) -> bool:
-        return any(name in str(failure) for name in opened)
+    def is_of_an_older_input(failure: TextrayError) -> bool:
+        return any(str(failure).startswith((f"{e.name} ", f"{e.name}:")) for e in older)
 
     try:
         sources = find(skip, plan.failures.append)
-        is_refused = any(map(names_a_finished_file, plan.failures))
+        is_refused = any(map(is_of_an_older_input, plan.failures))
     except TextrayError as failure:
-        if not names_a_finished_file(failure):
+        if not is_of_an_older_input(failure):
             raise
         is_refused = True
     if is_refused:
-        # A workbook's finished sheets say nothing of its others.
-        unfinished = [entry for entry in plan.manifest.inputs if entry.state != "done"]
-        unwanted = opened - {file.name for entry in unfinished for file in entry.files}
+        closed = _locations(older) - _locations(e for e in inputs if e.state != "done")
         plan.failures.clear()
         sources = find(skip, plan.failures.append)
     return sources, Inventory([*seen, *(f for source in sources for f in source.table.files())])
+
+
+def _locations(entries: Iterable[ScoredFile]) -> set[str]:
+    return {fingerprint.location for entry in entries for fingerprint in entry.files}
 
 
 def _is_regrouped(entry: ScoredFile, source: Source) -> bool:

@@ -57,14 +57,8 @@ class Sample:
 
     @cached_property
     def contents(self) -> dict[str, Content]:
-        """What each column holds. A nested one is read only if its name marks it as a label."""
-        first = self.tables[0]
-        names = [
-            name
-            for name in dict.fromkeys(first.columns)
-            if not pa.types.is_nested(first.type(name))
-            or name_key(name) in (*LABELS, *self.asked_for)
-        ]
+        """What each column holds, of those that could be a text or a label."""
+        names = [name for name in dict.fromkeys(self.tables[0].columns) if self._is_wanted(name)]
         cells: dict[str, list[str]] = {name: [] for name in names}
         failures = []
         for table in self._spread():
@@ -112,6 +106,12 @@ class Sample:
             constant = [each for each in self.contents if self.labels(each).is_constant]
             self._varies = self._scan(constant)
         return self._varies[name]
+
+    def _is_wanted(self, name: str) -> bool:
+        """Whether to read a column. Only its name can make a nested or temporal one a label."""
+        kind = self.tables[0].type(name)
+        is_plain = not (pa.types.is_nested(kind) or pa.types.is_temporal(kind))
+        return is_plain or name_key(name) in (*LABELS, *self.asked_for)
 
     def _scan(self, names: Sequence[str]) -> dict[str, bool]:
         """Read on, and tell of each column whether it changes. Past the limit, any may."""

@@ -23,7 +23,8 @@ def normalise(columns: Sequence[pa.Array]) -> pa.LargeListArray:
     width = len(columns)
     fields = pa.concat_arrays([column.cast(pa.large_string()) for column in columns])
     fields = pc.utf8_normalize(fields.fill_null(""), "NFKC")
-    fields = pc.replace_substring(pc.replace_substring(fields, "\r\n", "\n"), "\r", "\n")
+    if (np.frombuffer(fields.buffers()[2], np.uint8) == ord("\r")).any():  # which is rare
+        fields = pc.replace_substring(pc.replace_substring(fields, "\r\n", "\n"), "\r", "\n")
     fields = pc.utf8_trim_whitespace(fields)
 
     by_row = np.arange(rows * width).reshape(width, rows).T

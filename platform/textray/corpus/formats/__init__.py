@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from textray.corpus.columns import Hints
-from textray.corpus.files import File
+from textray.corpus.files import HEAD, File
 from textray.corpus.formats import binary, delimited
 from textray.corpus.formats.jsons import JsonArray, JsonLines
 from textray.corpus.formats.plain import FastText, LabelledLines, Lines, Snap
@@ -40,12 +40,14 @@ def _probe_text(file: File, hints: Hints) -> Table:
         return JsonArray.probe(file) if start.startswith("[") else JsonLines.probe(file, hints)
     if Snap.fits(head):
         return Snap.probe(file)
+    if len(head) > HEAD / 2:  # its last line may be cut
+        head = head.rpartition("\n")[0] or head
     lines = list(not_blank(head.split("\n")))
     if not lines:
         return Lines(file, ())
     return (
         FastText.probe(file, lines)
-        or delimited.probe_plain(file, hints)
+        or delimited.probe_plain(file, head, hints)
         or LabelledLines.probe(file, lines, hints)
         or Lines(file)
     )

@@ -117,13 +117,12 @@ def probe(file: File, hints: Hints) -> Delimited:
     return _table(file, text, trial, header.find_header(trial.rows, hints))
 
 
-def probe_plain(file: File, hints: Hints) -> Delimited | None:
+def probe_plain(file: File, head: str, hints: Hints) -> Delimited | None:
     """Tell the layout of a file that is not named as a table, if its first lines show one.
 
     They must keep to one width, and have a header that names a text or else a column of labels.
     """
-    text = _first_lines(file)
-    trial = _best_trial(text, hints)
+    trial = _best_trial(f"{head}\n", hints)
     if evenness(trial.rows) <= 0.5:
         return None
     found = header.find_header(trial.rows, hints)
@@ -132,7 +131,7 @@ def probe_plain(file: File, hints: Hints) -> Delimited | None:
     is_even = len(found.records) + found.is_written >= NEARLY_ALL * len(trial.rows)
     is_whole = trial.delimiter == "\t" or len(found.records) + 2 >= len(trial.rows) or trial.needed
     if len(found.names) > 1 and (found.names_a_text or (has_labels and is_even and is_whole)):
-        return _table(file, text, trial, found)
+        return probe(file, hints)
     return None
 
 

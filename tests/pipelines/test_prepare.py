@@ -147,13 +147,13 @@ def test_the_fingerprint_follows_the_content_and_not_the_file(tmp_path):
         ("".join(f"text {i},{i}\n" for i in range(2500)), "over 2,000 different values"),
         ("a,b,c\n" * 2000, "2,000 of the 3,500 records in .*a.csv are malformed"),
         ("a,b,c\n" * 200, "200 of the 1,700 records in .*a.csv are malformed"),
-        ('"open,x\nb,y\n', "quote that opens in line 1502"),
+        ("café,x\n" * 200, "line 1,502 is the first that cannot be decoded"),
     ],
     ids=["ids as labels", "misread", "malformed", "late fault"],
 )
 def test_a_fault_deep_in_a_file_is_a_plain_message(tmp_path, tail, message):
     path = write_csv(tmp_path / "a.csv", reviews(1500))
-    path.write_text(path.read_text() + tail)
+    path.write_bytes(path.read_bytes() + tail.encode("cp1252"))
     with pytest.raises(TextrayError, match=message):
         textray.prepare(path, tmp_path / "out")
     assert not (tmp_path / "out").exists()

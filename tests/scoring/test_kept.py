@@ -17,7 +17,6 @@ from samples import reviews, write_csv
 from scored import contents, make_version_2, put, score
 from textray import TextrayError
 from textray.corpus import formats
-from textray.corpus.formats.jsons import JsonLines
 
 BIG = 2**53 + 1
 NOON = datetime(2024, 1, 1, 12)
@@ -131,8 +130,7 @@ def test_an_id_that_first_comes_in_a_later_night_is_kept_whenever_that_is_killed
     assert step > 6
 
 
-def test_columns_that_start_late_in_a_file_are_kept(model, tmp_path, file, monkeypatch):
-    monkeypatch.setattr(JsonLines, "find_late", lambda _, name: name)
+def test_columns_that_start_late_in_a_file_are_kept(model, tmp_path, file):
     file('{"text": ""}\n' * 1000 + '{"text": "fine", "id": "x", "day": "y"}\n', "in/a.jsonl")
     score(model, tmp_path, keep="day", max_errors=1)
     assert (column(tmp_path)[-2:], column(tmp_path, "day")[-2:]) == ([None, "x"], [None, "y"])

@@ -108,7 +108,7 @@ class TableFinder:
             return self._found(top.file.name, files, folder=top.file)
         live, others = self._lakes.separate(files)
         tables: list[Table] = [*live]
-        for file in others:
+        for file in _without_own_results(others, has_other_data=False):
             try:
                 is_told = file.suffix in formats.TABLES
                 if not is_told and binary.kind_of(file) in ("zip", "tar"):

@@ -85,8 +85,9 @@ def _by_content(file: File) -> Kind:
     for mark, kind in _MARKS.items():
         if head.startswith(mark):
             return _zip_kind(file) if kind == "zip" else kind
-    is_text = controls <= max(1, _MOST_CONTROL * len(head)) or _is_wide(head, file.encoding)
-    return "text" if is_text else "binary"
+    is_named_so = file.suffix == ".txt" and len(head) < _HEAD_BYTES and b"\0" not in head
+    has_few = controls <= max(1, _MOST_CONTROL * len(head))
+    return "text" if has_few or is_named_so or _is_wide(head, file.encoding) else "binary"
 
 
 def _is_wide(head: bytes, encoding: str | None) -> bool:

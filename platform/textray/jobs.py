@@ -329,6 +329,7 @@ class ExportJob:
     model: str
     out: str
     format: Literal["folder", "onnx"] = "folder"
+    with_hashes: bool = False  # those that tell whether a text was trained on
     overwrite: bool = False
 
 

@@ -261,6 +261,9 @@ def export(
     format: Annotated[
         str, Option(metavar="folder|onnx", help="ONNX is for the character networks.")
     ] = "folder",
+    with_hashes: Annotated[
+        bool, Option("--with-hashes", help="Add the hashes that tell which texts it trained on.")
+    ] = False,
     overwrite: flags.Overwrite = False,
     json: flags.Json = False,
     verbose: flags.Verbose = False,

@@ -68,7 +68,7 @@ def embed(job: EmbedJob) -> Embedded:
         out=job.out,
         method=settings.method,
         words=len(vectors.words),
-        phrases=len(set(tokenizer.known.to_pylist()).intersection(vectors.words)),
+        phrases=int((tokenizer.ids_of(vectors.words) != tokenizer.unknown).sum()),
         dimensions=settings.dimensions,
         seconds=round(time.monotonic() - began, 2),
     )

@@ -75,6 +75,7 @@ def _begin(run: OpenRun[RaceState], budget: float) -> None:
     state = run.resumed or run.new_state(
         rows=CorpusStats.of(run.corpus).rows_within(budget),
         began_on_gpu=run.workers.device == "gpu",
+        folds_digits=True,
     )
     if state.rows < run.corpus.manifest.splits["train"]:
         # Preparing a huge corpus may take longer than any budget, so it does not count.

@@ -25,7 +25,7 @@ from textray.storage import folders, paths
 from textray.storage.folders import Confirm
 from textray.storage.paths import AnyPath
 from textray.tracking import registry, runs
-from textray.training.checkpoint import CHECKPOINT_FILE, Progress
+from textray.training.checkpoint import CHECKPOINT_FILE, Progress, clear_damage
 from textray.training.schedule import Schedule
 
 UNTELLING_NAMES = ("", "train", "all", "data")  # of files and folders, which name no model
@@ -71,7 +71,7 @@ class TrainState(RunState):
     """The state of one family's training. How far it is, its checkpoint says."""
 
     FILE = "run.json"
-    FORMAT_VERSION = 3
+    FORMAT_VERSION = 4
     NOUN = "run"
 
     config: ModelConfig
@@ -112,7 +112,9 @@ class StateStore(Generic[S]):
         self.state: S | None = None
         self._file = folder / kind.FILE
         self._set_aside_state: S | None = None
-        if self._file.exists():
+        if self._file.exists() and not _is_json(self._file):
+            say(f"Not resuming the unfinished {kind.NOUN}: {self._file} is damaged.")
+        elif self._file.exists():
             self.state = kind.from_json(paths.read_document(self._file, kind.FORMAT_VERSION))
 
     @classmethod
@@ -127,6 +129,10 @@ class StateStore(Generic[S]):
             store = cls(kind, storage, folder, confirm)
             if store.state and (reason := _reason_not_to_resume(store.state, recovery)):
                 store._set_aside(reason)
+            if store.state:
+                checkpoints = store.checkpoints_of(store.state)
+                if reason := clear_damage(checkpoints, store.state.best_model(checkpoints)):
+                    store._set_aside(reason)
             try:
                 yield store
             except BaseException:
@@ -211,6 +217,14 @@ def _reason_not_to_resume(state: RunState, recovery: Recovery) -> str | None:
         if difference := file.difference():
             return difference
     return None
+
+
+def _is_json(file: AnyPath) -> bool:
+    try:
+        json.loads(file.read_bytes())
+    except ValueError:
+        return False
+    return True
 
 
 def _name_from_path(data: str) -> str:

@@ -30,11 +30,12 @@ class RaceState(RunState):
     """The saved state of a race. Each candidate has a folder of checkpoints, named by family."""
 
     FILE = "race.json"
-    FORMAT_VERSION = 3
+    FORMAT_VERSION = 4
     NOUN = "race"
 
     rows: int  # the most to train on: all, or a sample
     began_on_gpu: bool | None = None  # which decides its candidates' settings, on any hardware
+    folds_digits: bool = False  # an earlier release's candidates did not, and go on as they began
     running: dict[str, str] = field(default_factory=dict)  # the MLflow run of each
     finished: list[str] = field(default_factory=list)
     dropped: dict[str, str] = field(default_factory=dict)  # the others that had their turn, and why
@@ -107,6 +108,7 @@ class RacePolicy:
             scratch=self.run.scratch / key,
             out=out,
             seconds=max(self._seconds_left(), LEAST_SECONDS),
+            folds_digits=self.run.state.folds_digits,
         )
 
     def on_event(self, key: str, event: Event) -> None:

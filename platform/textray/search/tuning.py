@@ -35,7 +35,7 @@ class TuneState(RunState):
     """The saved state of a search: its encoders, and every trial so far."""
 
     FILE = "search.json"
-    FORMAT_VERSION = 2
+    FORMAT_VERSION = 3
     NOUN = "search"
 
     encoders: dict[str, Encoder]  # by `_features_key`, each at its fitted length

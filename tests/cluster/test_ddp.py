@@ -52,7 +52,9 @@ def test_a_step_on_two_workers_equals_a_step_on_the_joined_batch(backend, tmp_pa
     ]
 
     def step(device, report):
-        if dist.is_initialized():  # the others may wait long for the first to observe the corpus
+        if (
+            dist.is_initialized()
+        ):  # the others may wait long for the first to load its starting weights
             assert dist.distributed_c10d._get_default_store().timeout >= timedelta(minutes=30)
         for number, (family, schedule) in enumerate(plan):
             net = copy.deepcopy(starts[number])

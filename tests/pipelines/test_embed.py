@@ -75,8 +75,8 @@ def test_a_skip_thought_encoder_is_written_with_its_vocabulary(file, tmp_path):
     data = file("\n".join(documents(100)), "plain.txt")
     made = textray.embed(data, tmp_path / "encoder", method="skipthought", dimensions=8, threads=1)
     vocabulary = sentences.read_skipthought_vocabulary(tmp_path / "encoder")
-    assert (len(vocabulary.known), vocabulary.dimensions) == (made.words, 8)
-    assert "kettle" in vocabulary.known.to_pylist()
+    assert (vocabulary.term_count, vocabulary.dimensions) == (made.words, 8)
+    assert vocabulary.ids_of(["kettle"]) != vocabulary.unknown
 
 
 @pytest.mark.slow

@@ -119,16 +119,15 @@ def test_no_word_of_the_validation_or_test_rows_enters_a_vocabulary(tmp_path):
     test = write_csv(tmp_path / "test.csv", [("tested tested", "good")])
     textray.prepare(write_csv(tmp_path / "a.csv", rows), tmp_path / "p", test=test)
     corpus = Prepared.open(tmp_path / "p")
-    known = features.fit_encoder(
-        parse(TrainJob, {"data": "p", "model": "bow"}), corpus, Local()
-    ).known
+    encoder = features.fit_encoder(parse(TrainJob, {"data": "p", "model": "bow"}), corpus, Local())
     own = {
         word
         for [text] in corpus.sample_texts(200).to_pylist()
         for word in text.split()
         if "only" in word
     }
-    assert {term for term in known.to_pylist() if term.startswith(("only", "tested"))} == own
+    terms = ["tested", *(f"only{i}" for i in range(200))]
+    assert {term for term in terms if encoder.ids_of([term]) != encoder.unknown} == own
     assert len(own) == corpus.manifest.splits["train"] < 200
 
 

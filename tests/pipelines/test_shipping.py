@@ -183,6 +183,7 @@ def test_onnx_reads_columns_as_the_model_does(family, settings, alphabet, tmp_pa
 def test_export_replaces_only_an_earlier_model_and_only_if_asked(root, tmp_path, file):
     model = saved_model(tmp_path / "model")
     textray.export(BLEND, str(root))
+    digest = StoredModel.read(root).digest
     for reference, out, options, message in [
         (model, str(root), {}, "pass --overwrite"),
         (model, file("mine", "notes/config.json").parent, {"overwrite": True}, "did not write"),
@@ -191,6 +192,6 @@ def test_export_replaces_only_an_earlier_model_and_only_if_asked(root, tmp_path,
     ]:
         with pytest.raises(TextrayError, match=message):
             textray.export(reference, out, **options)
-    assert StoredModel.read(root).digest == StoredModel.read(BLEND).digest
+    assert StoredModel.read(root).digest == digest
     textray.export(model, str(root), overwrite=True)
     assert {path.name for path in root.iterdir()} == {"config.json", "model.safetensors"}

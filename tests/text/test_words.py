@@ -67,7 +67,7 @@ def test_phrases_are_joined_from_the_left_and_within_a_row(rows):
         taken = 1 + ("_".join(row[:2]) in phrases)
         return ["_".join(row[:taken]), *joined(row[taken:])] if row else []
 
-    found = words.with_phrases(listed(rows), pa.array(phrases, pa.large_string()))
+    found = words.with_phrases(listed(rows), lambda pairs: np.isin(pairs.to_pylist(), phrases))
     assert found.to_pylist() == list(map(joined, rows))
 
 

@@ -11,14 +11,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from textray import models
 from textray.errors import require
 from textray.inference import devices, network
-from textray.inference.config import StoredModel
+from textray.inference.checksums import Damaged
+from textray.inference.config import WAY_OUT, StoredModel
 from textray.inference.engine import Engine, softmax
 from textray.jobs import Device, Precision
-from textray.text.normalise import missing_text, normalise, slices
+from textray.text.normalise import batch_bounds, missing_text, normalise, slices
 
 MAX_CHARACTERS = 100_000
 MOST_PIECES = 256  # each costs a pass over the text, so in a long one a piece is several words
@@ -93,6 +95,7 @@ class Classifier:
         self, model: StoredModel, device: Device = "auto", precision: Precision = "fp32"
     ) -> None:
         model.check_precision(precision)
+        self.precision = precision
         self.config = model.config
         self.labels = model.config.labels
         self.seen = model.seen
@@ -131,9 +134,16 @@ class Classifier:
 
     def label_columns(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
         """Label rows that are given as their text columns, and return the columns of scoring."""
-        fields = normalise(columns)
-        error = missing_text(fields)
-        return self.columns(self.probabilities(fields.filter(error.is_null())), error)
+        sizes = sum(
+            pc.binary_length(each.cast(pa.large_string())).fill_null(0).to_numpy()
+            for each in columns
+        )
+        batches = []
+        for rows in batch_bounds(np.asarray(sizes)) or [slice(0)]:
+            fields = normalise([column[rows] for column in columns])
+            error = missing_text(fields)
+            batches.append(self.columns(self.probabilities(fields.filter(error.is_null())), error))
+        return pa.concat_batches(batches)
 
     def columns(self, scored: np.ndarray, error: pa.Array) -> pa.RecordBatch:
         """Build the columns of scoring, from the probabilities of the rows that have no error."""
@@ -158,7 +168,13 @@ class Classifier:
 
     def probabilities(self, fields: pa.LargeListArray) -> np.ndarray:
         """Return [rows, classes] calibrated probabilities for normalised texts."""
-        return softmax(self.logits(fields))
+        probabilities = softmax(self.logits(fields))
+        if np.isnan(probabilities).any():
+            problem = f"The model is damaged: its answers are not numbers. {WAY_OUT}"
+            if self.precision != "fp32":
+                problem = f"The model's answers in {self.precision} are not numbers. Use fp32."
+            raise Damaged(problem)
+        return probabilities
 
     def logits(self, fields: pa.LargeListArray) -> np.ndarray:
         """Return the sum of the members' logits, each divided by its temperature."""

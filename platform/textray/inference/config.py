@@ -1,6 +1,7 @@
 """A stored model: its weights, and everything else that turns a text into a label."""
 
 import hashlib
+import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self, get_args
 
@@ -10,22 +11,21 @@ import safetensors.numpy
 from textray.corpus.columns import SourceColumns
 from textray.corpus.hashes import TrainingHashes
 from textray.errors import require
+from textray.inference import checksums
+from textray.inference.checksums import CONFIG, Damaged
 from textray.inference.drift import Baseline, Profiler
 from textray.jobs import Precision
-from textray.storage.paths import AnyPath, document, parse_document, under, write_file
+from textray.storage.paths import AnyPath, document, parse_document, under
 from textray.text.characters import Alphabet, Characters
 from textray.text.encoder import Encoder
 from textray.text.token_bytes import TokenBytes
 from textray.text.transformer_tokenizer import TransformerTokenizer
 from textray.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 5
-CONFIG = "config.json"
+FORMAT_VERSION = 6
 WEIGHTS = "model.safetensors"
 SEEN = "seen.safetensors"
-ENCODERS = {
-    encoder.kind: encoder for encoder in (Characters, Vocabulary, TokenBytes, TransformerTokenizer)
-}
+WAY_OUT = "Restore the model from a copy, use another version, or export or train it again."
 
 Ranges = dict[str, list[float]]  # by layer: its lowest input, its highest, and its highest output
 
@@ -97,43 +97,34 @@ class StoredModel:
         return "+".join(self.families)
 
     @classmethod
-    def read(cls, folder: AnyPath) -> "StoredModel":
-        """Read a model from its folder."""
+    def read(cls, folder: AnyPath, name: str | None = None) -> "StoredModel":
+        """Read a model from its folder, or refuse it as damaged, by `name` if it has one."""
         text = (folder / CONFIG).read_bytes()
-        weights = (folder / WEIGHTS).read_bytes()
-        content = parse_document(text, folder / CONFIG, FORMAT_VERSION)
-        int8 = content.pop("int8", None)
-        baseline = content.pop("baseline", None)
-        described = [content, *content.pop("partners", [])]
-        first, *partners = map(_member, described, _split_weights(weights, len(described)))
-        return replace(
-            first,
-            digest=hashlib.sha256(text + weights).hexdigest(),
-            int8=int8 and Calibration(**int8),
-            partners=tuple(partners),
-            baseline=baseline and Baseline.from_json(baseline),
-            seen=_read_seen(folder / SEEN) if (folder / SEEN).is_file() else None,
-        )
+        try:
+            return _read(folder, text)
+        except Damaged as error:
+            if (folder / CONFIG).read_bytes() != text:  # it was replaced while it was read
+                return cls.read(folder, name)
+            raise Damaged(f"The model {name or folder} is damaged: {error}. {WAY_OUT}") from None
 
     def write(self, folder: AnyPath) -> None:
         """Write the model's files into a folder."""
-        for name, content in self.files().items():
-            write_file(folder / name, content)
+        checksums.write_folder(folder, *self.files())
 
-    def files(self) -> dict[str, bytes]:
-        """Return its files by name. The config comes last, as it marks a folder as whole."""
+    def files(self) -> tuple[dict[str, bytes], bytes]:
+        """Return its files of tensors by name, and its config."""
         files = {WEIGHTS: _join_weights([member.weights for member in self.members])}
         if self.seen:
-            arrays = {name: np.asarray(value, np.uint64) for name, value in vars(self.seen).items()}
-            files[SEEN] = safetensors.numpy.save(arrays)
+            files[SEEN] = save_seen(self.seen)
         first, *partners = (asdict(m.config) | {"temperature": m.temperature} for m in self.members)
         extras = {
+            "sha256": checksums.of(files),
             "partners": partners,
             "int8": self.int8 and asdict(self.int8),
             "baseline": self.baseline and asdict(self.baseline),
         }
         content = first | {key: value for key, value in extras.items() if value}
-        return files | {CONFIG: f"{document(FORMAT_VERSION, content, indent=1)}\n".encode()}
+        return files, f"{document(FORMAT_VERSION, content, indent=1)}\n".encode()
 
     def profiler(self) -> Profiler:
         """Return a profiler, which measures how texts look to this model."""
@@ -155,14 +146,86 @@ class StoredModel:
 
 def read_encoder(content: dict[str, Any]) -> Encoder:
     """Rebuild an encoder from what `asdict` made of it."""
-    if "alphabet" in content:
-        content = {**content, "alphabet": Alphabet(**content["alphabet"])}
-    return ENCODERS[content.get("kind", Characters.kind)](**content)
+    match content.get("kind", Characters.kind):
+        case Vocabulary.kind:
+            return Vocabulary.from_json(content)
+        case TokenBytes.kind:
+            content = {"folds_digits": False, **content}  # none did before format 6
+            return TokenBytes(**content)
+        case TransformerTokenizer.kind:
+            return TransformerTokenizer(**content)
+        case _:
+            content = {**content, "alphabet": Alphabet(**content["alphabet"])}
+            return Characters(**content)
+
+
+def save_seen(seen: TrainingHashes) -> bytes:
+    """Return the file that holds the hashes of a model's training texts."""
+    arrays = {name: np.asarray(value, np.uint64) for name, value in vars(seen).items()}
+    return checksums.save_tensors(safetensors.numpy.save, arrays)
+
+
+def load_seen(content: bytes) -> TrainingHashes:
+    """Undo `save_seen`."""
+    arrays = safetensors.numpy.load(content)
+    return TrainingHashes(arrays["places"], arrays["ceiling"].item())
 
 
 def is_model(folder: AnyPath) -> bool:
-    """Whether a folder holds a whole model."""
+    """Whether a folder has the files of a model."""
     return (folder / CONFIG).is_file() and (folder / WEIGHTS).is_file()
+
+
+def _read(folder: AnyPath, text: bytes) -> StoredModel:
+    """Read the model whose config is `text`. `Damaged` says what is wrong with it, as a clause."""
+    try:
+        json.loads(text)
+    except ValueError:
+        raise Damaged(f"{CONFIG} is not JSON") from None
+    content = parse_document(text, folder / CONFIG, FORMAT_VERSION)
+    names = [WEIGHTS, SEEN] if (folder / SEEN).is_file() else [WEIGHTS]
+    if listed := content.pop("sha256", None):
+        files = {name: _listed_file(folder, name, listed[name]) for name in names if name in listed}
+        # An export leaves SEEN out, and is the same model.
+        digest = hashlib.sha256(json.dumps([content, listed.get(WEIGHTS)]).encode())
+    else:
+        files = {name: _unlisted_file(folder, name) for name in names}
+        digest = hashlib.sha256(text + files[WEIGHTS])
+
+    try:
+        int8 = content.pop("int8", None)
+        baseline = content.pop("baseline", None)
+        described = [content, *content.pop("partners", [])]
+        first, *partners = map(_member, described, _split_weights(files[WEIGHTS], len(described)))
+        return replace(
+            first,
+            digest=digest.hexdigest(),
+            int8=int8 and Calibration(**int8),
+            partners=tuple(partners),
+            baseline=baseline and Baseline.from_json(baseline),
+            seen=load_seen(files[SEEN]) if SEEN in files else None,
+        )
+    except (KeyError, TypeError) as error:
+        raise Damaged(f"{CONFIG} does not describe it ({error!r})") from None
+
+
+def _listed_file(folder: AnyPath, name: str, checksum: str) -> bytes:
+    content = checksums.read_listed(folder, name, checksum)
+    if content is None:
+        raise Damaged(f"{name} does not match its checksum")
+    return content
+
+
+def _unlisted_file(folder: AnyPath, name: str) -> bytes:
+    """Read a file from before format 6, and check what can be checked with no checksum."""
+    content = (folder / name).read_bytes()
+    try:
+        tensors = safetensors.numpy.load(content)
+    except safetensors.SafetensorError:
+        raise Damaged(f"{name} is cut short or overwritten") from None
+    if any(np.isnan(tensor).any() for tensor in tensors.values()):
+        raise Damaged(f"{name} has weights that are not numbers")
+    return content
 
 
 def _member(content: dict[str, Any], weights: bytes) -> StoredModel:
@@ -186,8 +249,3 @@ def _split_weights(weights: bytes, members: int) -> list[bytes]:
         return [weights]
     tensors = safetensors.numpy.load(weights)
     return [safetensors.numpy.save(under(f"{i}/", tensors)) for i in range(members)]
-
-
-def _read_seen(path: AnyPath) -> TrainingHashes:
-    arrays = safetensors.numpy.load(path.read_bytes())
-    return TrainingHashes(arrays["places"], arrays["ceiling"].item())

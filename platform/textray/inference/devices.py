@@ -58,6 +58,15 @@ def gather(mine: T) -> list[T]:
     return everyone
 
 
+def add_up(mine: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Return the sum of every training worker's tensor. All must call it, and may lose theirs."""
+    if rank_and_workers()[1] == 1:
+        return mine
+    total = mine.to(device)
+    dist.all_reduce(total)
+    return total.cpu()
+
+
 def has_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bf16 itself."""
     if device.type == "cuda":

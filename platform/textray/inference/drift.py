@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from textray.text import characters, normalise
 from textray.text.characters import Characters
-from textray.text.encoder import Encoder
+from textray.text.encoder import MAX_LENGTH, Encoder
 
 SAMPLE_CHARACTERS = 2**17  # of a chunk, in which cut and unknown ones are counted
 ENOUGH_ROWS = 100  # to judge shares of labels, or mean confidence
@@ -66,7 +66,8 @@ def known_characters(encoder: Encoder, training: pa.LargeListArray) -> str:
     if encoder.name in ("paper", "learned"):
         assert isinstance(encoder, Characters)
         return encoder.alphabet.symbols
-    return characters.learn(normalise.join(training)).symbols
+    starts, _ = normalise.starts(training, MAX_LENGTH)
+    return characters.learn(normalise.join(starts)).symbols
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,10 @@ class Profiler:
         """Count all characters, and estimate from a sample how many are cut and unknown."""
         total = normalise.lengths(fields).sum()
         sample = fields.take(np.arange(0, len(fields), math.ceil(total / SAMPLE_CHARACTERS)))
-        codes = characters.codes(normalise.join(sample), "character")
-        kept = np.minimum(self.length / self.uncut(sample).lengths.clip(min=1), 1)
+        lengths = normalise.lengths(sample)
+        starts, _ = normalise.starts(sample, SAMPLE_CHARACTERS)  # each stands for its whole text
+        codes = characters.codes(normalise.join(starts), "character")
+        ids = self.uncut(starts).lengths * lengths / codes.lengths.clip(min=1)
+        kept = np.minimum(self.length / ids.clip(min=1), 1)
         known = np.isin(codes.values, [*map(ord, (self.known or "") + string.whitespace)])
-        return total * np.array([1, np.average(1 - kept, weights=codes.lengths), 1 - known.mean()])
+        return total * np.array([1, np.average(1 - kept, weights=lengths), 1 - known.mean()])

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from textray import models
-from textray.inference.config import ModelConfig, StoredModel
+from textray.inference.checksums import Damaged
+from textray.inference.config import WAY_OUT, ModelConfig, StoredModel
 from textray.models.base import Network
 
 
@@ -34,7 +35,12 @@ def restore(model: StoredModel) -> Network:
     """Build a model's network with its trained weights, ready to score."""
     with torch.device("meta"):  # no time spent on random weights, and the caller's seed untouched
         network = build(model.config)
-    network.load_state_dict(safetensors.torch.load(model.weights), assign=True)
+    try:
+        network.load_state_dict(safetensors.torch.load(model.weights), assign=True)
+    except RuntimeError as error:
+        raise Damaged(
+            f"The model is damaged: its weights do not fit its config. {WAY_OUT}"
+        ) from error
     return network.eval()
 
 

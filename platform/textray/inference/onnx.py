@@ -10,18 +10,18 @@ from torch import Tensor, nn
 from textray.corpus import amazon
 from textray.corpus.columns import SourceColumns
 from textray.errors import TextrayError, require_extra
-from textray.inference import network
-from textray.inference.config import CONFIG, StoredModel
+from textray.inference import checksums, network
+from textray.inference.config import StoredModel
 from textray.models.base import Network
 from textray.storage.paths import document
 from textray.text.characters import Characters
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 GRAPH, SCRIPT = "model.onnx", "predict.py"
 
 
-def files(model: StoredModel) -> dict[str, bytes]:
-    """Return the exported files by name. The config comes last, as it marks a folder as whole."""
+def files(model: StoredModel) -> tuple[dict[str, bytes], bytes]:
+    """Return the graph by its file's name, and the config."""
     encoder = model.config.encoder
     # The script runs one network, and has none of the libraries that some encoders need.
     plain = None if model.partners or encoder.libraries else network.restore(model)
@@ -34,11 +34,14 @@ def files(model: StoredModel) -> dict[str, bytes]:
     assert isinstance(encoder, Characters)
     require_extra("onnx", "--format onnx", "onnx", "onnxscript")
     config = {"labels": model.config.labels, **_script_config(encoder, model.config.origin)}
-    return {
-        GRAPH: _graph(model, plain),
-        SCRIPT: resources.files(__package__).joinpath("standalone.py").read_bytes(),
-        CONFIG: document(FORMAT_VERSION, config, indent=1).encode(),
-    }
+    graph = {GRAPH: _graph(model, plain)}
+    config["sha256"] = checksums.of(graph)
+    return graph, document(FORMAT_VERSION, config, indent=1).encode()
+
+
+def script() -> bytes:
+    """Return the script, which runs the graph of any export, an earlier one's too."""
+    return resources.files(__package__).joinpath("standalone.py").read_bytes()
 
 
 class _Probabilities(nn.Module):

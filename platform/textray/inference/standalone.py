@@ -6,6 +6,7 @@ In Python, `Model().probabilities(texts)` has a column for each of `Model().labe
 A blank text gets a row of NaN.
 """
 
+import hashlib
 import json
 import sys
 import unicodedata
@@ -27,7 +28,7 @@ class Model:
         self.config = json.loads((folder / "config.json").read_text("utf-8"))
         self.labels: list[str] = self.config["labels"]
         self.step = -1 if self.config["backward"] else 1
-        self.session = onnxruntime.InferenceSession(str(folder / "model.onnx"))
+        self.session = onnxruntime.InferenceSession(self._graph(folder))
 
     def probabilities(self, texts: Sequence[Text]) -> np.ndarray:
         """Return a row for each text, with a column for each label."""
@@ -56,6 +57,16 @@ class Model:
         kept = symbols[:: self.step][: config["length"]]
         ids = [config["ids"].get(symbol, config["other"]) for symbol in kept]
         return np.array(ids + [0] * (config["length"] - len(ids)), np.int64)
+
+    def _graph(self, folder: Path) -> bytes:
+        """Read the graph that the config lists. An export that was killed may leave it incoming."""
+        checksum = self.config.get("sha256", {}).get("model.onnx")
+        for path in folder / f"incoming-{checksum}", folder / "model.onnx":
+            if path.is_file():
+                graph = path.read_bytes()
+                if checksum in (None, hashlib.sha256(graph).hexdigest()):
+                    return graph
+        raise ValueError(f"{folder / 'model.onnx'} is damaged. Export the model again.")
 
     def _without_blanked(self, fields: Sequence[str]) -> list[str]:
         """Drop the values that were blanked in training, which the model never saw."""

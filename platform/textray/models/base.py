@@ -1,6 +1,6 @@
 """What a family's file defines: its settings, how it likes to be trained, and its network."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
@@ -21,6 +21,12 @@ NORMALISED_SCALE = 4  # batch norm undoes a kernel's growth, so it can take long
 PRETRAINED_SCALE = 0.02
 
 OptimiserName = Literal["adamw", "muon", "row_adagrad"]
+AddUp = Callable[[Tensor], Tensor]  # turns counts of some training rows into those of them all
+
+
+def alone(counts: Tensor) -> Tensor:
+    """Return the counts as they are. This is the `AddUp` of one who has seen all the rows."""
+    return counts
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,10 @@ class ModelSettings:
         """Return a copy in which the settings that depend on the corpus are filled in."""
         return self
 
+    def note_on_rows(self, rows: int) -> str | None:
+        """Say how much of so many training rows the model uses, if that is not all."""
+        return None
+
 
 @dataclass(frozen=True)
 class ParameterGroup:
@@ -129,6 +139,7 @@ class Network(nn.Module):
     hinge_loss = False  # whether it learns as an SVM does
     rounding_sensitive = False  # whether other rounding changes what it picks, and so its answers
     least_batch = 0  # the ids to score at once, if the device's usual batch is too small
+    counts_rows = False  # whether `observe` only counts, so that workers can share the rows out
     exports_to_onnx = False  # whether it has `on_padded`, and `standalone.py` can encode for it
 
     def on_padded(self, ids: Tensor) -> Tensor:  # [rows, length] -> [rows, classes]
@@ -142,7 +153,7 @@ class Network(nn.Module):
         """Take the pretrained weights that the settings' `vocabulary_spec` asked for."""
         raise NotImplementedError
 
-    def observe(self, corpus: Iterable[Examples]) -> None:
+    def observe(self, corpus: Iterable[Examples], add_up: AddUp = alone) -> None:
         """Gather statistics of the training rows."""
 
     def losses(self, logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:

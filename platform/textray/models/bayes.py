@@ -38,6 +38,7 @@ class Bayes(base.Network):
     """A counted table of each n-gram's evidence for each class, under a learned scale and bias."""
 
     least_batch = 2**20
+    counts_rows = True
 
     def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__()
@@ -56,11 +57,12 @@ class Bayes(base.Network):
         present = self._features(ids)
         return self.trust * present.times(self.evidence) / present.norms() + self.bias
 
-    def observe(self, corpus: Iterable[Examples]) -> None:
-        uses = self.evidence.data.zero_()  # [buckets, classes]
+    def observe(self, corpus: Iterable[Examples], add_up: base.AddUp = base.alone) -> None:
+        counts = bags.zero_counts(self.evidence)  # [buckets, classes]
         for batch in corpus:
-            classes = F.one_hot(torch.tensor(batch.labels).long(), len(self.bias)).to(uses)
-            uses.index_add_(0, *self._features(batch.ids).sums_by_feature(classes))
+            classes = F.one_hot(torch.tensor(batch.labels).long(), len(self.bias)).to(self.bias)
+            bags.add_counts(counts, *self._features(batch.ids).sums_by_feature(classes))
+        uses = self.evidence.data.copy_(add_up(counts))
         sizes = uses.sum(dim=0).clamp(min=1)
         uses.div_(sizes / sizes.mean()).add_(self.settings.smoothing).log_()
         uses.sub_(uses.mean(dim=1, keepdim=True))

@@ -45,6 +45,14 @@ class Settings(WordSettings):
         most = MEMORY_FLOATS // max(clusters, classes, 1024)
         return replace(self, memory=self.memory or min(rows, most))
 
+    def note_on_rows(self, rows: int) -> str | None:
+        if self.head == "knn" and self.memory and self.memory < rows:
+            return (
+                f"Its neighbours are an even sample of {self.memory:,} of the {rows:,} training "
+                "rows. To keep more, raise memory."
+            )
+        return None
+
 
 class Centroids(base.Network):
     """A linear or nearest-neighbour head on fixed features that come from word vectors."""
@@ -88,7 +96,7 @@ class Centroids(base.Network):
         )
         self.words.data[known] = torch.from_numpy(kmeans.fit_predict(directions.numpy())).long()
 
-    def observe(self, corpus: Iterable[Examples]) -> None:
+    def observe(self, corpus: Iterable[Examples], add_up: base.AddUp = base.alone) -> None:
         if isinstance(self.head, Neighbours):
             self.head.remember((self._points(batch.ids), batch.labels) for batch in corpus)
 

@@ -42,6 +42,7 @@ class NGram(base.Network):
     """One table of weights for both kinds of n-gram, and a counted scale for each feature."""
 
     least_batch = 2**20  # the more texts, the more words they share
+    counts_rows = True
 
     def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__()
@@ -61,17 +62,19 @@ class NGram(base.Network):
         by_characters = words.times(by_word) / words.scaled(spellings.norms()[:, 0]).norms()
         return by_phrases + CHARACTER_WEIGHT * by_characters
 
-    def observe(self, corpus: Iterable[Examples]) -> None:
+    def observe(self, corpus: Iterable[Examples], add_up: base.AddUp = base.alone) -> None:
         rows = 0
-        uses = torch.zeros_like(self.weights.weight)  # [buckets, classes]
+        uses = bags.zero_counts(self.weights.weight)  # [buckets, classes]
         for batch in corpus:
             phrases, words, spellings = self._features(batch.ids)
             labels = torch.tensor(batch.labels).long()
-            classes = F.one_hot(labels, uses.shape[1]).to(uses)
+            classes = F.one_hot(labels, uses.shape[1]).to(self.scales)
             _, classes_by_word = words.sums_by_feature(classes)
-            uses.index_add_(0, *phrases.sums_by_feature(classes))
-            uses.index_add_(0, *spellings.sums_by_feature(classes_by_word))
+            bags.add_counts(uses, *phrases.sums_by_feature(classes))
+            bags.add_counts(uses, *spellings.sums_by_feature(classes_by_word))
             rows += len(batch)
+        uses = add_up(uses).to(self.scales)
+        rows = int(add_up(torch.tensor(rows)))
 
         total = uses.sum(dim=1)
         shares = uses.sum(dim=0) / uses.sum()

@@ -38,6 +38,8 @@ class Settings(base.ModelSettings):
 class TfIdf(bags.Linear):
     """A linear classifier on sublinear term counts, scaled by inverse document frequency."""
 
+    counts_rows = True
+
     def __init__(self, settings: Settings, encoder: Encoder, classes: int) -> None:
         super().__init__(encoder.size, classes, settings.head)
         self.idf = base.frozen(torch.ones(encoder.size))
@@ -45,14 +47,15 @@ class TfIdf(bags.Linear):
     def forward(self, ids: Ragged) -> Tensor:
         return self.logits_of(self._counts(ids).sublinear().scaled(self.idf))
 
-    def observe(self, corpus: Iterable[Examples]) -> None:
+    def observe(self, corpus: Iterable[Examples], add_up: base.AddUp = base.alone) -> None:
         rows = 0
-        rows_with_term = torch.zeros_like(self.idf)
+        rows_with_term = bags.zero_counts(self.idf)
         for batch in corpus:
             terms = self._counts(batch.ids)
-            rows_with_term.index_add_(0, terms.features, torch.ones_like(terms.values))
+            bags.add_counts(rows_with_term, terms.features, torch.ones_like(terms.values))
             rows += len(batch)
-        self.idf.data = bags.idf(rows_with_term, rows)
+        rows = int(add_up(torch.tensor(rows)))
+        self.idf.data = bags.idf(add_up(rows_with_term).to(self.idf), rows)
 
     def _counts(self, ids: Ragged) -> Bags:
         return Bags.counting(ids.without(UNKNOWN), self.idf)

@@ -31,6 +31,7 @@ from textray.storage.paths import AnyPath
 from textray.text import normalise, words
 from textray.text.encoder import Encoder
 from textray.text.thesaurus import Thesaurus
+from textray.text.token_bytes import TokenBytes
 from textray.text.vocabulary import (
     COUNTED_TERMS,
     Vocabulary,
@@ -72,14 +73,21 @@ class IdShards:
 
 
 def fit_encoder(
-    job: TrainJob, corpus: Prepared, backend: Backend, base: StoredModel | None = None
+    job: TrainJob,
+    corpus: Prepared,
+    backend: Backend,
+    base: StoredModel | None = None,
+    folds_digits: bool = True,
 ) -> Encoder:
     """Return the family's encoder for the training rows, or that of the model it starts from."""
     if base:
         return base.config.encoder
-    texts = _Texts(job, corpus, backend)
+    texts = _Texts(job, corpus, backend, folds_digits=folds_digits)
     kind = job.encoder_settings.encoder
-    return models.family(job.model).fit_encoder(job.model_settings, kind, texts)
+    encoder = models.family(job.model).fit_encoder(job.model_settings, kind, texts)
+    if isinstance(encoder, TokenBytes):
+        return replace(encoder, folds_digits=folds_digits)
+    return encoder
 
 
 def model_config(job: TrainJob, corpus: Prepared, fitted: Encoder) -> ModelConfig:
@@ -186,6 +194,7 @@ class _Texts:
     corpus: Prepared
     backend: Backend
     scratch_owner: AnyPath | None = None  # a folder of this job's, after which to name its own
+    folds_digits: bool = True
 
     def sample(self) -> pa.LargeListArray:
         return self.corpus.sample_texts(SAMPLE_ROWS)
@@ -196,12 +205,19 @@ class _Texts:
     def vocabulary(self, spec: VocabularySpec) -> Vocabulary:
         """Any room that the training terms leave goes to the first words of the vectors' file."""
         tokenizer = Vocabulary(
-            ngrams=spec.ngrams, sentences=spec.sentences, dimensions=spec.dimensions
+            ngrams=spec.ngrams,
+            sentences=spec.sentences,
+            dimensions=spec.dimensions,
+            folds_digits=self.folds_digits,
         )
+        files_words = []
         if spec.source:
             first = files.read(paths.locate(spec.source), first=spec.size)
             tokenizer = replace(tokenizer, dimensions=first.matrix.shape[1])
-            tokenizer = tokenizer.knowing(words.possible(first.words))
+            files_words = words.possible(first.words)
+            if self.folds_digits:
+                files_words = words.fold_digits(pa.array(files_words, pa.string())).to_pylist()
+            tokenizer = tokenizer.knowing(files_words)
 
         capacity = max(COUNTED_TERMS, 4 * spec.size)
         count = partial(_count_shard, tokenizer, capacity)
@@ -213,19 +229,18 @@ class _Texts:
             f"No word is {spec.min_count} times in the training rows. "
             "Add rows, or lower min_count.",
         )
-        with_files_words = list(dict.fromkeys(terms + tokenizer.known.to_pylist()))
+        with_files_words = list(dict.fromkeys(terms + files_words))
         return tokenizer.knowing(with_files_words[: spec.size])
 
     def word_vectors(self, spec: VocabularySpec, vocabulary: Vocabulary) -> Tensor:
         if not spec.source:
-            vectors = self._train_word2vec(spec, vocabulary)
-            say(f"Trained vectors for {len(vectors.words):,} words on the training rows.")
+            texts = self.corpus.first_characters(WORD2VEC_SAMPLE)
+            vectors = self._train_word2vec(spec, vocabulary, texts)
+            say(f"Trained vectors for {len(vectors.words):,} words on {self._describe(texts)}.")
             return torch.from_numpy(vectors.by_id(vocabulary))
-        terms = set(vocabulary.known.to_pylist())
-        vectors = files.read(paths.locate(spec.source), first=1, among=terms)
-        found = len(terms.intersection(vectors.words))
-        require(found, f"{spec.source} has a vector for no word of the training rows.")
-        say(f"{spec.source} has vectors for {found:,} of the model's {len(terms):,} words.")
+        vectors = files.read_known(paths.locate(spec.source), vocabulary)
+        found, wanted = len(vectors.words), vocabulary.term_count
+        say(f"{spec.source} has vectors for {found:,} of the model's {wanted:,} words.")
         return torch.from_numpy(vectors.by_id(vocabulary))
 
     def sentence_tokenizer(self, source: str) -> Encoder:
@@ -235,27 +250,36 @@ class _Texts:
         if spec.source:
             path = paths.locate(spec.source)
             if path.is_file():
-                return safetensors.torch.load(path.read_bytes())
+                return sentences.read_skipthought_weights(path)
             return sentences.read_transformer_weights(spec.source)
 
         assert isinstance(encoder, Vocabulary)
-        vectors = torch.from_numpy(self._train_word2vec(spec, encoder).by_id(encoder))
+        texts = self.corpus.first_characters(WORD2VEC_SAMPLE)
+        vectors = torch.from_numpy(self._train_word2vec(spec, encoder, texts).by_id(encoder))
         texts = self.corpus.first_characters(SKIPTHOUGHT_SAMPLE)
         device = devices.choose("cpu" if self.job.hardware.device == "cpu" else "auto")
         weights, losses = sentences.train_skipthought(encoder, vectors, texts, 0, device)
-        say(f"Trained skip-thought vectors for {len(losses):,} steps on the training rows.")
+        say(f"Trained skip-thought vectors for {len(losses):,} steps on {self._describe(texts)}.")
         return weights
 
-    def _train_word2vec(self, spec: VocabularySpec, vocabulary: Vocabulary) -> files.Vectors:
+    def _describe(self, texts: list[pa.LargeListArray]) -> str:
+        """Say whether these batches are all of the training rows, or a sample."""
+        rows = sum(map(len, texts))
+        if rows < self.corpus.manifest.splits["train"]:
+            return f"a sample of {rows:,} training rows"
+        return "the training rows"
+
+    def _train_word2vec(
+        self, spec: VocabularySpec, vocabulary: Vocabulary, texts: list[pa.LargeListArray]
+    ) -> files.Vectors:
         """It has one seed and one thread, so that a search and `train` get the same vectors."""
         assert self.scratch_owner
-        texts = self.corpus.first_characters(WORD2VEC_SAMPLE)
         characters = int(sum(normalise.lengths(batch).sum() for batch in texts))
         settings = Embedding(
             method="skipgram",
             dimensions=vocabulary.dimensions,
             min_count=spec.min_count,
-            vocabulary=max(len(vocabulary.known), 2),
+            vocabulary=max(vocabulary.term_count, 2),
             epochs=min(max(WORD2VEC_EFFORT // characters, 1), word2vec.MOST_EPOCHS),
         )
         with scratch(home(), self.scratch_owner / "word2vec") as folder:

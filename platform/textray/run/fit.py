@@ -38,6 +38,9 @@ def fit_and_publish(run: OpenRun[TrainState]) -> Training:
     state = run.resumed or _new_state(run)
     run.begin(state, model_params(job, state.config, state.schedule, state.base))
     say(_describe_model(state))
+    settings = models.family(job.model).settings_type(**state.config.shape)
+    if note := settings.note_on_rows(corpus.manifest.splits["train"]):
+        say(note)
 
     encoder = state.config.encoder
     shards = features.encode(corpus, encoder, run.scratch, backend)

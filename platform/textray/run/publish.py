@@ -20,13 +20,14 @@ from textray.corpus.prepared import Prepared
 from textray.errors import TextrayError
 from textray.inference import devices, network, onednn
 from textray.inference.classifier import Classifier
-from textray.inference.config import Calibration, StoredModel
+from textray.inference.config import SEEN, Calibration, StoredModel, save_seen
 from textray.inference.drift import Baseline, Profiler, known_characters
 from textray.inference.engine import record_ranges, softmax
 from textray.jobs import Hardware
 from textray.report import page
 from textray.report.evaluation import Evaluation, EvaluationSums, measure
 from textray.run.lifecycle import OpenRun
+from textray.storage.paths import write_file
 from textray.tracking import registry, store
 from textray.tracking.runs import Tracker
 from textray.training.metrics import Metrics, fit_temperatures
@@ -98,7 +99,7 @@ def publish(
     validation = _log_evaluation(tracker, "best_validation", sums, model, step)
     _warn_if_at_chance(validation)
 
-    source = tracker.log_model(model)
+    source = _upload_once(run, model, tracker)
     run.store.confirm_lock()
     version = store.retry_on_outage(
         lambda: registry.register(run.name, source, tracker.id, model.family, validation.accuracy),
@@ -131,6 +132,22 @@ def publish(
         rival=None if is_champion else _measure_champion(run.name, corpus, scorers, tracker, step),
         int8_accuracy=int8_accuracy,
     )
+
+
+def _upload_once(run: OpenRun[Any], model: StoredModel, tracker: Tracker) -> str:
+    """Store the model with its MLflow run, and return its artifact URI.
+
+    One that an earlier command registered is left alone. It may be in use, and a kill during a
+    second upload would leave it cut short.
+    """
+    if source := store.retry_on_outage(
+        lambda: registry.source_of(run.name, tracker.id), tracker.wait_minutes
+    ):
+        return source
+    assert model.seen
+    write_file(run.scratch / SEEN, save_seen(model.seen))
+    tracker.attach_file(run.scratch / SEEN)  # beside the model, so that it is not served with it
+    return tracker.log_model(model)
 
 
 def _calibrate(

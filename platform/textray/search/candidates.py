@@ -21,6 +21,7 @@ from textray.cluster.local import Local
 from textray.corpus.ids import IdShard
 from textray.corpus.prepared import FOLDS, Prepared, read_shard
 from textray.errors import require
+from textray.inference import checksums
 from textray.inference.classifier import Classifier
 from textray.inference.config import ModelConfig, StoredModel
 from textray.jobs import TrainJob
@@ -32,7 +33,7 @@ from textray.storage.paths import AnyPath
 from textray.text import normalise, words
 from textray.text.thesaurus import Thesaurus
 from textray.training import checkpoint, loop
-from textray.training.batches import first_rows
+from textray.training.batches import in_order
 from textray.training.checkpoint import Progress
 from textray.training.loop import Event, Trained, TrainSpec, WayChosen
 from textray.training.schedule import Schedule
@@ -175,6 +176,7 @@ class CandidateFit:
     scratch: AnyPath
     out: AnyPath
     seconds: float
+    folds_digits: bool = True
 
     def __call__(self, device: torch.device, report: Report) -> None:
         def report_steps(event: Event) -> None:
@@ -196,13 +198,13 @@ class CandidateFit:
         parts = [_read_arrays(self._answers_file(number)) for number in range(len(self.corpora))]
         logits = np.concatenate([part["logits"] for part in parts])
         require(np.isfinite(logits).all(), "Its training diverged.")
-        paths.write_file(self.out / ANSWERS, safetensors.numpy.save(parts[0] | {"logits": logits}))
+        _write_arrays(self.out / ANSWERS, parts[0] | {"logits": logits})
 
     @cached_property
     def _features(self) -> tuple[ModelConfig, AnyPath | None]:
         """The folds share the model's encoder and starting weights, which use no labels."""
         corpus = self.corpora[0]
-        encoder = features.fit_encoder(self.job, corpus, Local())
+        encoder = features.fit_encoder(self.job, corpus, Local(), folds_digits=self.folds_digits)
         config = features.model_config(self.job, corpus, encoder)
         weights = features.write_starting_weights(
             self.job, corpus, config.encoder, self.scratch, Local()
@@ -214,7 +216,7 @@ class CandidateFit:
         corpus = self.corpora[number]
         config, pretrained = self._features
         shards = features.encode(corpus, config.encoder, self.scratch, Local())
-        few_rows = next(first_rows(shards.train, 8))
+        few_rows = next(in_order(shards.train, at_once=8))
         dummy_validation = IdShard.write(self.scratch / "few", few_rows, len(config.labels))
         usual = features.schedule_for(self.job, corpus)
         one_long_epoch = replace(
@@ -243,7 +245,7 @@ class CandidateFit:
         if number == 0:
             model.write(self.out)
             arrays["rows_per_second"] = np.array(_scoring_speed(classifier, corpus))
-        paths.write_file(self._answers_file(number), safetensors.numpy.save(arrays))
+        _write_arrays(self._answers_file(number), arrays)
 
     def _answers_file(self, number: int) -> AnyPath:
         return self.out / f"answers-{number}.safetensors"
@@ -262,7 +264,11 @@ def read_answers(folder: AnyPath) -> tuple[np.ndarray, float]:
 
 
 def _read_arrays(path: AnyPath) -> dict[str, np.ndarray]:
-    return safetensors.numpy.load(path.read_bytes())
+    return safetensors.numpy.load(checksums.read_tensors(path, checkpoint.WAY_OUT))
+
+
+def _write_arrays(path: AnyPath, arrays: dict[str, np.ndarray]) -> None:
+    paths.write_file(path, checksums.save_tensors(safetensors.numpy.save, arrays))
 
 
 def _scoring_speed(classifier: Classifier, corpus: Prepared) -> float:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from textray.jobs import EncoderKind
 from textray.text import chinese, normalise
-from textray.text.encoder import Encoder
+from textray.text.encoder import MAX_LENGTH, Encoder
 from textray.text.normalise import join
 from textray.text.ragged import PADDING, Ragged, offsets_of, ranges
 
@@ -132,7 +132,7 @@ class Characters(Encoder):
         return "pinyin" if self.pinyin else self.alphabet.name
 
     def __call__(self, fields: pa.LargeListArray) -> Ragged:
-        points = codes(self.texts(fields), self.alphabet.unit)
+        points = codes(self.texts(self._within_reach(fields)), self.alphabet.unit)
         lengths = np.minimum(points.lengths, self.length)
         if self.backward:
             kept = ranges(points.offsets[1:] - 1, lengths, step=-1)
@@ -165,7 +165,7 @@ class Characters(Encoder):
         """Swap the paper's alphabet for another, if asked or if it cannot spell the sample."""
         if kind == "pinyin":
             return replace(self, pinyin=True)
-        texts = join(sample)
+        texts = join(self._within_reach(sample))
         if kind == "paper" or (kind == "auto" and covers(self.alphabet, texts)):
             return self
         alphabet = BYTES if kind == "bytes" else learn(texts)
@@ -175,3 +175,13 @@ class Characters(Encoder):
         """Take the shortest usable length that holds 99% of the sample, or else the longest."""
         needed = np.quantile(self.lengths(self.affordable(sample)), 0.99)
         return replace(self, length=next((n for n in usable if n >= needed), usable[-1]))
+
+    def _within_reach(self, fields: pa.LargeListArray) -> pa.LargeListArray:
+        """Cut off the part of a huge field that no model reads."""
+        reach = max(self.length, MAX_LENGTH)
+        values = fields.flatten()
+        if pc.binary_length(values).to_numpy().max(initial=0) <= reach:
+            return fields
+        kept = (-reach, None) if self.backward else (0, reach)
+        offsets = offsets_of(fields.value_lengths().to_numpy())
+        return pa.LargeListArray.from_arrays(offsets, pc.utf8_slice_codeunits(values, *kept))

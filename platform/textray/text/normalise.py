@@ -10,11 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textray.text.chinese import HANZI
 from textray.text.ragged import offsets_of, ranges
 
 FIELDS = pa.large_list(pa.large_string())
 NO_TEXT = "no text"
-SLICE_ROWS = 4096  # an encoder's work space is 8 bytes and more for each character
+
+# The most that is encoded at once. An encoder's work space is 8 bytes and more for each character.
+SLICE_ROWS = 4096
+SLICE_BYTES = 2**23
 
 
 def normalise(columns: Sequence[pa.Array]) -> pa.LargeListArray:
@@ -46,7 +50,34 @@ def lengths(fields: pa.LargeListArray) -> np.ndarray:
 
 def slices(fields: pa.LargeListArray) -> list[pa.LargeListArray]:
     """Cut rows into batches that are small enough to encode at once."""
-    return [fields.slice(i, SLICE_ROWS) for i in range(0, len(fields), SLICE_ROWS)]
+    return [fields[rows] for rows in batch_bounds(_bytes_in(fields))]
+
+
+def batch_bounds(sizes: np.ndarray) -> list[slice]:
+    """Group rows of these sizes in bytes into batches. A huge row is a batch by itself."""
+    before = offsets_of(sizes)
+    batches = []
+    start = 0
+    while start < len(sizes):
+        fitting = int(before.searchsorted(before[start] + SLICE_BYTES, "right")) - 1
+        end = min(max(fitting, start + 1), start + SLICE_ROWS)
+        batches.append(slice(start, end))
+        start = end
+    return batches
+
+
+def starts(fields: pa.LargeListArray, characters: int) -> tuple[pa.LargeListArray, np.ndarray]:
+    """Keep about the first `characters` of each row. Return those, and which rows lost some."""
+    was_cut = np.zeros(len(fields), bool)
+    pieces = []
+    done = 0
+    for row in np.flatnonzero(_bytes_in(fields) > characters).tolist():
+        whole = fields[row].as_py()
+        start = _start_of(whole, characters)
+        was_cut[row] = start != whole
+        pieces += [fields[done:row], pa.array([start], fields.type)]
+        done = row + 1
+    return pa.concat_arrays([*pieces, fields[done:]]) if pieces else fields, was_cut
 
 
 def join(fields: pa.LargeListArray, last_first: bool = False) -> pa.LargeStringArray:
@@ -57,3 +88,22 @@ def join(fields: pa.LargeListArray, last_first: bool = False) -> pa.LargeStringA
         values = fields.values.take(ranges(offsets[1:] - 1, counts, step=-1))
         fields = pa.LargeListArray.from_arrays(offsets_of(counts), values)
     return pc.utf8_lower(pc.binary_join(fields, pa.scalar(" ", pa.large_string())))
+
+
+def _bytes_in(fields: pa.LargeListArray) -> np.ndarray:
+    """Count each row's bytes."""
+    before = offsets_of(pc.binary_length(fields.flatten()).to_numpy())
+    offsets = fields.offsets.to_numpy()
+    return np.diff(before[offsets - offsets[0]])
+
+
+def _start_of(row: list[str], characters: int) -> list[str]:
+    """Cut one row. A run of Chinese stays whole, as its end may decide where its words are."""
+    kept: list[str] = []
+    for field in row:
+        if len(field) > characters:
+            run = HANZI.match(field, characters)
+            return [*kept, field[: run.end() if run else characters]]
+        kept.append(field)
+        characters -= len(field)
+    return kept

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textray.text import characters, words
-from textray.text.encoder import Encoder
+from textray.text.encoder import Encoder, first_ids
 from textray.text.normalise import join
 from textray.text.ragged import Ragged, offsets_of, ranges
 
@@ -29,12 +29,17 @@ class TokenBytes(Encoder):
     """Encodes a text as its tokens' UTF-8 bytes, with a space before each token."""
 
     kind: str = "spelling"
+    folds_digits: bool = True  # see `words.fold_digits`
 
     def __call__(self, fields: pa.LargeListArray) -> Ragged:
+        return first_ids(self._encode, fields, self.length, characters_per_id=2)
+
+    def _encode(self, fields: pa.LargeListArray) -> Ragged:
         opening, space, closing, nothing = pa.array([OPENING, " ", CLOSING, ""], pa.large_string())
-        spaced = pc.binary_join(words.tokens(join(fields), segment=False), space)
+        joined = words.fold_digits(join(fields)) if self.folds_digits else join(fields)
+        spaced = pc.binary_join(words.tokens(joined, segment=False), space)
         texts = pc.binary_join_element_wise(opening, spaced, closing, nothing)
-        return characters.codes(texts, "byte").cut(self.length)
+        return characters.codes(texts, "byte")
 
     @property
     def size(self) -> int:

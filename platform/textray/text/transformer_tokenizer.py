@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from textray.errors import require_extra
 from textray.text import words
-from textray.text.encoder import Encoder
+from textray.text.encoder import Encoder, first_ids
 from textray.text.ragged import Ragged, offsets_of
 
 LIBRARIES = ("tokenizers", "transformers")
@@ -35,11 +35,14 @@ class TransformerTokenizer(Encoder):
         check_installed()
 
     def __call__(self, fields: pa.LargeListArray) -> Ragged:
+        return first_ids(self._encode, fields, self.length)
+
+    def _encode(self, fields: pa.LargeListArray) -> Ragged:
         sentences = words.sentences(fields)
         rows = [each.ids for each in self._tokenizer.encode_batch(sentences.values.to_pylist())]
         lengths = np.fromiter(map(len, rows), int)
         ids = Ragged(np.fromiter(chain.from_iterable(rows), np.int32), offsets_of(lengths))
-        return ids.joined(sentences.offsets.to_numpy(), self.sentence_end).cut(self.length)
+        return ids.joined(sentences.offsets.to_numpy(), self.sentence_end)
 
     @property
     def sentence_end(self) -> int:

@@ -4,6 +4,8 @@ A word is a run of letters, digits and combining marks, so a Devanagari word kee
 Any other symbol is a token by itself.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +21,10 @@ GLUE = "_"  # in a phrase, as in word2vec's files; no word has one
 LONGEST_WORD = 20  # characters, as a rule
 PHRASE = f"{WORD}{GLUE}{WORD}"
 
+# Five digits in a row, or seven in groups, as card and phone numbers are written.
+LONG_NUMBER = r"\p{Nd}(?:[ ./-]?\p{Nd}){6,}|\p{Nd}{5,}"
+FOLDED_NUMBER = "00000"
+
 _CLOSERS = r"""[\p{Pf}\p{Pe}"']*"""
 _SENTENCE_END = rf"([.!?؟]{_CLOSERS})\s|([。।॥]{_CLOSERS}|{UNSPACED}[!?]+)|(?i:<br ?/?>)"
 
@@ -33,6 +39,14 @@ def tokens(texts: pa.Array, segment: bool = True) -> pa.LargeListArray:
     if segment and pc.match_substring_regex(texts, r"\p{Han}").true_count:
         texts = pa.array(map(chinese.segmented, texts.to_pylist()), pa.large_string())
     return _without_blanks(pc.utf8_split_whitespace(texts))
+
+
+def fold_digits(texts: pa.Array) -> pa.Array:
+    """Write every long number as the same one, so that none can become a term.
+
+    A hash would not hide a card number: there are few enough of them to try them all.
+    """
+    return pc.replace_substring_regex(texts, LONG_NUMBER, FOLDED_NUMBER)
 
 
 def are_found(texts: pa.Array) -> bool:
@@ -56,14 +70,14 @@ def sentences(fields: pa.LargeListArray) -> pa.LargeListArray:
     return _without_blanks(pa.ListArray.from_arrays(lines.offsets, trimmed))
 
 
-def with_phrases(rows: pa.LargeListArray, phrases: pa.Array) -> pa.LargeListArray:
+def with_phrases(
+    rows: pa.LargeListArray, is_phrase: Callable[[pa.Array], np.ndarray]
+) -> pa.LargeListArray:
     """Join each pair of tokens that is a phrase. Of two that overlap, the first wins."""
-    if not len(phrases):
-        return rows
     offsets = rows.offsets.to_numpy()
     position = np.arange(len(rows.values))
     pairs = _extended(rows.values, rows.values, 1, GLUE)
-    found = np.asarray(pc.is_in(pairs, phrases)) & (items_left(offsets) > 1)
+    found = is_phrase(pairs) & (items_left(offsets) > 1)
     run_start = np.maximum.accumulate(np.where(found, 0, position + 1))
     joined = found & ((position - run_start) % 2 == 0)
     return _kept(offsets, pc.if_else(joined, pairs, rows.values), ~np.roll(joined, 1))

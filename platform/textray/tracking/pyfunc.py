@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,7 +25,8 @@ NULLABLE_TYPES = {"prediction": "string", "confidence": "Float32", "error": "str
 def save(model: StoredModel, path: Path) -> None:
     """Write a model as an MLflow pyfunc folder.
 
-    The textray package goes with it, as no index has it for a serving machine to install.
+    The textray package goes with it, as no index has it for a serving machine to install. The
+    hashes of the training texts do not.
     """
     config = model.config
     probabilities = Object([Property(label, "float") for label in config.labels])
@@ -40,7 +42,7 @@ def save(model: StoredModel, path: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # the signature says it all
         data = Path(scratch, Path(DATA_PATH).name)
-        model.write(data)
+        replace(model, seen=None).write(data)
         mlflow.pyfunc.save_model(
             str(path),
             loader_module=__name__,
@@ -48,6 +50,8 @@ def save(model: StoredModel, path: Path) -> None:
             code_paths=[str(Path(__file__).parents[1])],
             signature=ModelSignature(Schema([*inputs]), Schema([*outputs])),
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in needed],
+            # Or MLflow copies the working directory's uv.lock and pyproject.toml.
+            uv_project_path=scratch,
         )
 
 

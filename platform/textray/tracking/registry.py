@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -11,8 +11,10 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from textray.corpus.hashes import TrainingHashes
 from textray.errors import TextrayError, require, suggest
-from textray.inference.config import StoredModel, is_model
+from textray.inference import checksums
+from textray.inference.config import SEEN, StoredModel, is_model, load_seen
 from textray.tracking import store
 from textray.tracking.pyfunc import DATA_PATH
 
@@ -60,13 +62,19 @@ def register(name: str, source: str, run_id: str, family: str, accuracy: float) 
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         tags = {FAMILY_TAG: family, ACCURACY_TAG: str(accuracy)}
-        if existing := client.search_model_versions(f"name = {name!r} and run_id = {run_id!r}"):
-            version = existing[0]
-        else:
+        version = _version_of_run(client, name, run_id)
+        if version is None:
             version = client.create_model_version(name, source, run_id=run_id, tags=tags)
         if int(version.version) == 1 and CHAMPION not in client.get_registered_model(name).aliases:
             client.set_registered_model_alias(name, CHAMPION, version.version)
         return _describe(version, client.get_registered_model(name))
+
+
+def source_of(name: str, run_id: str) -> str | None:
+    """Return where the model is that a run has registered under this name, if it has."""
+    with store.client() as client:
+        version = _version_of_run(client, name, run_id)
+    return version.source if version else None
 
 
 def promote(reference: str, alias: str = CHAMPION) -> Version:
@@ -102,6 +110,7 @@ def fetch(reference: str) -> tuple[str, StoredModel]:
                 raise
         else:
             version = _find(client, reference)
+            run_id = version.run_id
             uri = f"models:/{version.name}/{version.version}"
             source = client.get_model_version_download_uri(version.name, version.version)
 
@@ -110,7 +119,35 @@ def fetch(reference: str) -> tuple[str, StoredModel]:
         require(artifacts.list_artifacts(DATA_PATH), not_ours)
         folder = Path(artifacts.download_artifacts(DATA_PATH, scratch))
         require(is_model(folder), not_ours)
-        return uri, StoredModel.read(folder)
+        model = StoredModel.read(folder, uri)
+        if model.seen is None and run_id:
+            model = replace(model, seen=_fetch_seen(client, run_id, scratch))
+        return uri, model
+
+
+def _fetch_seen(client: MlflowClient, run_id: str, scratch: str) -> TrainingHashes | None:
+    """Download the hashes of the training texts, which a run keeps beside its model."""
+    try:
+        root = client.get_run(run_id).info.artifact_uri
+    except MlflowException as error:
+        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED"):
+            return None  # a model may outlive its run, or be shared without it
+        raise
+    artifacts = get_artifact_repository(root, client.tracking_uri)
+    if SEEN not in (file.path for file in artifacts.list_artifacts()):
+        return None
+    content = Path(artifacts.download_artifacts(SEEN, scratch)).read_bytes()
+    if not checksums.is_whole(content):
+        raise checksums.Damaged(
+            f"{store.without_credentials(root)}/{SEEN} is damaged. Restore it, or remove it: "
+            "the model then works as before, but `evaluate` reports no overlap."
+        )
+    return load_seen(content)
+
+
+def _version_of_run(client: MlflowClient, name: str, run_id: str) -> ModelVersion | None:
+    found = client.search_model_versions(f"name = {name!r} and run_id = {run_id!r}")
+    return found[0] if found else None
 
 
 def _find(client: MlflowClient, reference: str) -> ModelVersion:

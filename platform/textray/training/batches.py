@@ -32,14 +32,15 @@ def rows_in(steps: int, rows: int, batch_size: int) -> int:
     return steps * rows // -(-rows // batch_size)
 
 
-def first_rows(shards: Sequence[IdShard], most: int, at_once: int = 512) -> Iterator[Examples]:
-    """Yield up to `most` of the first rows, in batches. They are an even sample of the corpus."""
+def in_order(
+    shards: Sequence[IdShard], rank: int = 0, workers: int = 1, at_once: int = 512
+) -> Iterator[Examples]:
+    """Yield a worker's share of all the rows, in batches, with one shard in memory at a time."""
     for shard in shards:
-        if most > 0:
-            examples = shard.load()
-            rows = np.arange(min(shard.rows, most))
-            yield from (examples.take(rows[i : i + at_once]) for i in rows[::at_once])
-        most -= shard.rows
+        examples = shard.load()
+        rows = np.arange(rank, shard.rows, workers)
+        for start in range(0, len(rows), at_once):
+            yield examples.take(rows[start : start + at_once])
 
 
 class Share(NamedTuple):

@@ -9,7 +9,11 @@ from typing import Any, Self
 import safetensors.torch
 from torch import Tensor
 
-from textray.inference.config import ModelConfig, StoredModel
+from textray.console import say
+from textray.inference import checksums
+from textray.inference.checksums import CONFIG, Damaged
+from textray.inference.config import WEIGHTS, ModelConfig, StoredModel
+from textray.storage import paths
 from textray.storage.paths import (
     AnyPath,
     document,
@@ -20,8 +24,9 @@ from textray.storage.paths import (
 )
 from textray.training.metrics import Metrics
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CHECKPOINT_FILE = "state.safetensors"
+WAY_OUT = "The same command now trains that model from the start."
 
 
 @dataclass(frozen=True)
@@ -48,13 +53,14 @@ class Progress:
     @classmethod
     def read(cls, folder: AnyPath) -> Self:
         """Read it without the weights. A folder with no checkpoint is at step 0."""
-        if not (folder / CHECKPOINT_FILE).exists():
+        path = folder / CHECKPOINT_FILE
+        if not path.exists():
             return cls()
-        content = parse_document(
-            read_metadata(folder / CHECKPOINT_FILE)["progress"],
-            folder / CHECKPOINT_FILE,
-            FORMAT_VERSION,
-        )
+        try:
+            stored = read_metadata(path)["progress"]
+        except (ValueError, KeyError, TypeError):
+            raise Damaged(f"{path} is damaged. {WAY_OUT}") from None
+        content = parse_document(stored, path, FORMAT_VERSION)
         content |= {key: _validated(content[key]) for key in ("best", "last")}
         content["curve"] = {int(step): point for step, point in content["curve"].items()}
         return cls(**content)
@@ -64,12 +70,14 @@ def save(folder: AnyPath, progress: Progress, state: dict[str, Tensor]) -> None:
     """Replace the checkpoint."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
     metadata = {"progress": document(FORMAT_VERSION, asdict(progress))}
-    write_file(folder / CHECKPOINT_FILE, safetensors.torch.save(tensors, metadata))
+    write_file(
+        folder / CHECKPOINT_FILE, checksums.save_tensors(safetensors.torch.save, tensors, metadata)
+    )
 
 
 def load(folder: AnyPath) -> dict[str, Tensor]:
     """Return the tensors that `save` was given."""
-    return safetensors.torch.load((folder / CHECKPOINT_FILE).read_bytes())
+    return safetensors.torch.load(checksums.read_tensors(folder / CHECKPOINT_FILE, WAY_OUT))
 
 
 def best_model(folder: AnyPath, config: ModelConfig) -> StoredModel:
@@ -81,6 +89,41 @@ def best_model(folder: AnyPath, config: ModelConfig) -> StoredModel:
     if progress.best and progress.best.step == progress.step:
         return StoredModel(config, safetensors.torch.save(under("network/", load(folder))))
     return StoredModel.read(folder)
+
+
+def clear_damage(folder: AnyPath, needed: AnyPath) -> str | None:
+    """Check a run's checkpoints before it resumes, and return the reason why it cannot, if any.
+
+    A trial whose checkpoint is damaged loses it, and trains again. The run cannot do without the
+    `needed` folder, or without the results of the trials that have ended.
+    """
+    names = paths.names_in(folder)
+    if damaged := _damaged_part(folder, names):
+        if folder == needed or CHECKPOINT_FILE not in names:
+            return f"{damaged} is damaged"
+        say(f"{damaged} is damaged, so that model trains from the start.", "yellow")
+        paths.remove_folder(folder)
+        return None
+    for name in sorted(names):
+        if (folder / name).is_dir() and (reason := clear_damage(folder / name, needed)):
+            return reason
+    return None
+
+
+def _damaged_part(folder: AnyPath, names: set[str]) -> str | None:
+    """Name the first damaged file of tensors in a folder, or its model if that is damaged."""
+    for name in sorted(names - {WEIGHTS}):
+        if name.endswith(".safetensors") and not checksums.is_whole((folder / name).read_bytes()):
+            return str(folder / name)
+    progress = Progress.read(folder)
+    # The state stands in for a model of its own step.
+    needs_model = progress.best.step != progress.step if progress.best else CONFIG in names
+    if needs_model:
+        try:
+            StoredModel.read(folder)
+        except (Damaged, FileNotFoundError):
+            return f"the model in {folder}"
+    return None
 
 
 def _validated(content: dict[str, Any] | None) -> Validated | None:

@@ -21,7 +21,7 @@ from textray.models.packed.network import has_fixed_shapes
 from textray.storage.paths import AnyPath
 from textray.text.ragged import Examples
 from textray.training import checkpoint, startup
-from textray.training.batches import Batches, Noise, Share, ahead, first_rows
+from textray.training.batches import Batches, Noise, Share, ahead, in_order
 from textray.training.checkpoint import Progress, Validated
 from textray.training.metrics import Metrics, MetricSums
 from textray.training.schedule import Schedule
@@ -29,7 +29,6 @@ from textray.training.step import Backward, TrainStep
 
 REPORT_SECONDS = 1.0
 STEPS_AHEAD = 8  # that the host prepares while a GPU works
-OBSERVED_ROWS = 2**20  # from which a network may count statistics before its first step
 CLOCK_STEPS = 10  # how often DDP workers compare clocks, for which all must wait
 
 
@@ -206,13 +205,16 @@ def _new_trainer(spec: TrainSpec, device: torch.device, resuming: bool) -> Train
     torch.manual_seed(spec.schedule.seed)
     net = network.build(spec.config)
     net.initialise(spec.schedule.paper)
-    rank, _ = devices.rank_and_workers()
+    rank, workers = devices.rank_and_workers()
     if not resuming and rank == 0:  # it hands its weights to the others
         if spec.base:
             network.inherit(net, spec.config.labels, spec.base)
         elif spec.pretrained:
             net.adopt(safetensors.torch.load(spec.pretrained.read_bytes()))
-        net.observe(first_rows(spec.train, OBSERVED_ROWS))
+    if not resuming and net.counts_rows:
+        net.observe(in_order(spec.train, rank, workers), partial(devices.add_up, device=device))
+    elif not resuming and rank == 0:
+        net.observe(in_order(spec.train))
     half = devices.mixed_precision(device)
     # Only a GPU is probed for the rows that fit, since a CPU gives no second try.
     sample = spec.train[0].load() if device.type == "cuda" else None

@@ -6,23 +6,24 @@ A file is streamed, and only the wanted vectors are parsed and kept.
 import io
 import re
 import unicodedata
-from collections.abc import Generator, Set
+from collections.abc import Callable, Generator, Set
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from textray.corpus.files import MAX_RECORD, File
 from textray.errors import TextrayError, require
 from textray.storage.paths import AnyPath, atomically
-from textray.text.vocabulary import FIRST_TERM, Vocabulary
+from textray.text.vocabulary import UNKNOWN, Vocabulary
 
 BINARY = ".bin"
 MAX_DIMENSIONS = 4096
 LONGEST_WORD = 1024  # bytes
 WORDS_PER_WRITE = 10_000
+WORDS_PER_LOOK_UP = 1000
 MORE_OF_THE_WORD = re.compile(r" *(?!nan |inf )[^-+\d. ]|\. ")  # a few of GloVe's have spaces
 
 # A word, and its numbers as they are written
@@ -38,9 +39,9 @@ class Vectors:
 
     def by_id(self, vocabulary: Vocabulary) -> np.ndarray:
         """Return a row for each of a vocabulary's ids, of zeros where there is no vector."""
-        ids = pc.index_in(pa.array(self.words, pa.large_string()), vocabulary.known)
+        ids = vocabulary.ids_of(self.words)
         rows = np.zeros((vocabulary.size, self.matrix.shape[1]), np.float32)
-        rows[ids.drop_null().to_numpy() + FIRST_TERM] = self.matrix[np.asarray(ids.is_valid())]
+        rows[ids[ids != UNKNOWN]] = self.matrix[ids != UNKNOWN]
         return rows
 
 
@@ -54,20 +55,48 @@ def read(path: AnyPath, first: int = 0, among: Set[str] = frozenset()) -> Vector
 
     Of `Apple` and `apple` the earlier is kept, as it is the commoner.
     """
+
+    def pick(entries: Entries) -> dict[str, np.ndarray]:
+        missing = set(among)
+        found: dict[str, np.ndarray] = {}
+        for written, numbers in entries:
+            word = normalise_word(written)
+            if word in missing or (len(found) < first and word not in found):
+                found[word] = _parse_vector(numbers)
+                missing.discard(word)
+            if len(found) >= first and not missing:
+                break
+        return found
+
+    return _read(path, pick)
+
+
+def read_known(path: AnyPath, vocabulary: Vocabulary) -> Vectors:
+    """Read the vectors of the words that a vocabulary has. The file must have one of them."""
+
+    def pick(entries: Entries) -> dict[str, np.ndarray]:
+        found: dict[str, np.ndarray] = {}
+        while batch := list(islice(entries, WORDS_PER_LOOK_UP)):
+            words = [normalise_word(written) for written, _ in batch]
+            for i in np.flatnonzero(vocabulary.ids_of(words) != UNKNOWN):
+                if words[i] not in found:
+                    found[words[i]] = _parse_vector(batch[i][1])
+            if len(found) == vocabulary.term_count:
+                break
+        require(found, f"{path} has a vector for no word of the training rows.")
+        return found
+
+    return _read(path, pick)
+
+
+def _read(path: AnyPath, pick: Callable[[Entries], dict[str, np.ndarray]]) -> Vectors:
+    """Return the vectors that `pick` takes from a file's entries, or refuse the file."""
     require(path.is_file(), f"No such file of vectors: {path}")
     file = File(str(path), path)
     read_entries = _binary_entries if file.suffix == BINARY else _text_entries
-    missing = set(among)
-    found: dict[str, np.ndarray] = {}
     try:
         with closing(read_entries(file)) as entries:
-            for written, numbers in entries:
-                word = normalise_word(written)
-                if word in missing or (len(found) < first and word not in found):
-                    found[word] = _parse_vector(numbers)
-                    missing.discard(word)
-                if len(found) >= first and not missing:
-                    break
+            found = pick(entries)
         matrix = np.stack(list(found.values()))
         if not (np.isfinite(matrix).all() and 2 <= matrix.shape[1] <= MAX_DIMENSIONS):
             raise ValueError

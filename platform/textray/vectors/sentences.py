@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from textray.console import bar
 from textray.errors import TextrayError, require
+from textray.inference import checksums
 from textray.models.doccnn import SkipThought
 from textray.storage.paths import AnyPath, document, parse_document, read_metadata, write_file
 from textray.text import transformer_tokenizer
@@ -25,7 +26,7 @@ from textray.text.ragged import Ragged
 from textray.text.transformer_tokenizer import TransformerTokenizer
 from textray.text.vocabulary import SENTENCE_END, Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BATCH = 256  # sentences
 PREDICTED_WORDS = 24  # of each neighbour
 LEARNING_RATE = 3e-3
@@ -109,14 +110,20 @@ def train_skipthought(
 def write_skipthought(path: AnyPath, vocabulary: Vocabulary, weights: dict[str, Tensor]) -> None:
     """Write an encoder as one safetensors file, with its vocabulary in the metadata."""
     metadata = {"skipthought": document(FORMAT_VERSION, asdict(vocabulary))}
-    write_file(path, safetensors.torch.save(weights, metadata))
+    write_file(path, checksums.save_tensors(safetensors.torch.save, weights, metadata))
+
+
+def read_skipthought_weights(path: AnyPath) -> dict[str, Tensor]:
+    """Read a skip-thought file's weights, or refuse it as damaged."""
+    way_out = "Make it again: textray embed DATA --method skipthought --overwrite"
+    return safetensors.torch.load(checksums.read_tensors(path, way_out))
 
 
 def read_skipthought_vocabulary(path: AnyPath) -> Vocabulary:
     """Read a skip-thought file's vocabulary, without its weights."""
     try:
         stored = read_metadata(path)["skipthought"]
-        return Vocabulary(**parse_document(stored, path, FORMAT_VERSION))
+        return Vocabulary.from_json(parse_document(stored, path, FORMAT_VERSION))
     except (ValueError, KeyError):
         raise TextrayError(
             f"{path} is no skip-thought encoder. Make one: textray embed DATA --method skipthought"

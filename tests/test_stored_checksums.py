@@ -53,7 +53,7 @@ def test_a_stored_skip_thought_encoder_with_hashed_terms_opens_whole():
     [
         ("v4/storage", {"model": "tfidf", **SHORT}, "at step 4 of 8"),
         ("v3/search", {"model": "bow", "space": {"lr": [1, 2]}, **SHORT}, "Resuming search"),
-        ("v4/race", {}, "Finished: bayes"),
+        ("v4/race", {}, "Resuming race"),
     ],
 )
 def test_a_stored_run_with_checksums_resumes(folder, settings, message, tmp_path):

@@ -75,7 +75,7 @@ def test_too_many_errors_fail_the_job_by_name(model, tmp_path):
 def test_a_bad_file_fails_the_job_by_name_once_the_others_are_scored(model, file, tmp_path):
     file("note\nsome words\n", "data/a.csv")
     file("one\ntwo\n", "b.txt")
-    file(b"text\n" + b"a\n" * 300 + b"\n" * 20_000 + "é".encode("cp1252"), "data/c.csv")
+    file(b"text\n" + b"a\n" * 300 + b"\n" * 20_000 + "é\n".encode("cp1252") * 50, "data/c.csv")
     file(gzip.compress(b"text\nsome words\n")[:-9], "data/d.csv.gz")
     with pytest.raises(TextrayError) as raised:
         textray.score(model, [tmp_path / "data", tmp_path / "b.txt"], tmp_path / "out")

@@ -134,16 +134,6 @@ class Linear(base.Network):
         return bags.look_up(self.weights) / bags.norms() + self.bias(bags.offsets.new_zeros(1))
 
 
-def zero_counts(like: Tensor) -> Tensor:
-    """Return a table of counts in this shape. It is float64, as float32 loses count past 2^24."""
-    return torch.zeros_like(like, dtype=torch.float64)
-
-
-def add_counts(counts: Tensor, features: Tensor, found: Tensor) -> None:
-    """Add what one batch has of some features to a table of counts."""
-    counts.index_add_(0, features, found.to(counts))
-
-
 def idf(rows_with_feature: Tensor, rows: int) -> Tensor:
     """Return each feature's smoothed inverse document frequency."""
     return 1 + torch.log((rows + 1) / (rows_with_feature.clamp(max=rows) + 1))

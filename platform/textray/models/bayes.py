@@ -58,11 +58,11 @@ class Bayes(base.Network):
         return self.trust * present.times(self.evidence) / present.norms() + self.bias
 
     def observe(self, corpus: Iterable[Examples], add_up: base.AddUp = base.alone) -> None:
-        counts = bags.zero_counts(self.evidence)  # [buckets, classes]
+        uses = self.evidence.data.zero_()  # [buckets, classes]
         for batch in corpus:
-            classes = F.one_hot(torch.tensor(batch.labels).long(), len(self.bias)).to(self.bias)
-            bags.add_counts(counts, *self._features(batch.ids).sums_by_feature(classes))
-        uses = self.evidence.data.copy_(add_up(counts))
+            classes = F.one_hot(torch.tensor(batch.labels).long(), len(self.bias)).to(uses)
+            uses.index_add_(0, *self._features(batch.ids).sums_by_feature(classes))
+        uses.copy_(add_up(uses))
         sizes = uses.sum(dim=0).clamp(min=1)
         uses.div_(sizes / sizes.mean()).add_(self.settings.smoothing).log_()
         uses.sub_(uses.mean(dim=1, keepdim=True))

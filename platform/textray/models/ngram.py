@@ -64,16 +64,16 @@ class NGram(base.Network):
 
     def observe(self, corpus: Iterable[Examples], add_up: base.AddUp = base.alone) -> None:
         rows = 0
-        uses = bags.zero_counts(self.weights.weight)  # [buckets, classes]
+        uses = torch.zeros_like(self.weights.weight)  # [buckets, classes]
         for batch in corpus:
             phrases, words, spellings = self._features(batch.ids)
             labels = torch.tensor(batch.labels).long()
-            classes = F.one_hot(labels, uses.shape[1]).to(self.scales)
+            classes = F.one_hot(labels, uses.shape[1]).to(uses)
             _, classes_by_word = words.sums_by_feature(classes)
-            bags.add_counts(uses, *phrases.sums_by_feature(classes))
-            bags.add_counts(uses, *spellings.sums_by_feature(classes_by_word))
+            uses.index_add_(0, *phrases.sums_by_feature(classes))
+            uses.index_add_(0, *spellings.sums_by_feature(classes_by_word))
             rows += len(batch)
-        uses = add_up(uses).to(self.scales)
+        uses = add_up(uses).to(uses)
         rows = int(add_up(torch.tensor(rows)))
 
         total = uses.sum(dim=1)

@@ -49,10 +49,10 @@ class TfIdf(bags.Linear):
 
     def observe(self, corpus: Iterable[Examples], add_up: base.AddUp = base.alone) -> None:
         rows = 0
-        rows_with_term = bags.zero_counts(self.idf)
+        rows_with_term = torch.zeros_like(self.idf, dtype=torch.int64)
         for batch in corpus:
             terms = self._counts(batch.ids)
-            bags.add_counts(rows_with_term, terms.features, torch.ones_like(terms.values))
+            rows_with_term += torch.bincount(terms.features, minlength=len(self.idf))
             rows += len(batch)
         rows = int(add_up(torch.tensor(rows)))
         self.idf.data = bags.idf(add_up(rows_with_term).to(self.idf), rows)

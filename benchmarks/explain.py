@@ -14,7 +14,7 @@ import numpy as np
 
 import textray
 from families import shuffled
-from textray.corpus import sources
+from textray.corpus import planning
 from textray.inference.classifier import without
 from textray.jobs import Reading
 
@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=200)
     arguments = parser.parse_args()
 
-    texts = shuffled(sources.plan([arguments.data], Reading()))["text"][
+    texts = shuffled(planning.plan([arguments.data], Reading()))["text"][
         : arguments.rows
     ].to_pylist()
     classifier, rng, found = textray.load(arguments.model), random.Random(0), []

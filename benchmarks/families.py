@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 import textray
 from textray import models
 from textray.cluster import ray_session
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.corpus.sources import Source
 from textray.corpus.splits import SplitFinder
 from textray.jobs import Reading
@@ -45,7 +45,7 @@ def main() -> None:
         os.environ.pop("MLFLOW_TRACKING_URI", None)
         with ray_session.connected():
             for corpus in arguments.corpora:
-                found = sources.plan([corpus], Reading())
+                found = planning.plan([corpus], Reading())
                 parts = list(
                     splits(corpus, found, arguments.folds, arguments.test_rows, Path(scratch))
                 )

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from gpu_speed import DEVICE, ON_GPU, set_up
 from textray import models
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.corpus.columns import SourceColumns
 from textray.corpus.ids import IdShard
 from textray.inference.config import ModelConfig
@@ -45,7 +45,7 @@ def main():
 
 
 def new_spec(data, scratch):
-    found = sources.plan([data], Reading(), labelled=True)
+    found = planning.plan([data], Reading(), labelled=True)
     rows = pa.concat_batches([chunk.usable for each in found for chunk in chunks.read(each)])
     rows = rows.take(np.random.default_rng(0).permutation(len(rows)))
     rows = rows if ON_GPU else rows[:REHEARSAL_ROWS]

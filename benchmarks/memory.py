@@ -22,7 +22,7 @@ import psutil
 
 from prepare import GB, resident
 from slim import WIDTH, save_slim_model
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.jobs import Reading
 
 
@@ -32,7 +32,7 @@ def main():
     parser.add_argument("--rows", type=int, default=300_000)
     parser.add_argument("--commands", nargs="+", default=["score", "train"])
     options = parser.parse_args()
-    [source] = sources.plan([options.data], Reading())
+    [source] = planning.plan([options.data], Reading())
     sample = [row for chunk in chunks.read(source) for row in chunk.usable.to_pylist()]
     settings = [f"--set={each}" for each in (f"width={WIDTH}", "length=64", "batch_size=1024")]
 

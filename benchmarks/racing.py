@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.jobs import Reading
 from textray.text.normalise import lengths, normalise
 
@@ -30,7 +30,7 @@ def sample(data: str | None, characters: int) -> pa.LargeListArray:
         texts = [rng.choice(letters, int(size) + 1).tobytes().decode() + "." for size in sizes]
         rows = normalise([pa.array(texts)])
     else:
-        found = sources.plan([data], Reading())
+        found = planning.plan([data], Reading())
         rows = pa.concat_arrays([c.usable["fields"] for each in found for c in chunks.read(each)])
         rows = rows.take(rng.permutation(len(rows)))
     return rows[: lengths(rows).cumsum().searchsorted(characters) + 1]

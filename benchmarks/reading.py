@@ -13,7 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.jobs import Reading
 
 
@@ -24,13 +24,13 @@ def arrow_alone(path: Path) -> int:
 
 
 def parsed(path: Path) -> int:
-    [source] = sources.plan([str(path)], Reading())
+    [source] = planning.plan([str(path)], Reading())
     columns = chunks.columns_to_read(source)
     return sum(len(source.table.parse(chunk.block, columns)) for chunk in chunks.read(source))
 
 
 def cleaned(path: Path) -> int:
-    [source] = sources.plan([str(path)], Reading())
+    [source] = planning.plan([str(path)], Reading())
     return sum(len(chunk.records) for chunk in chunks.read(source))
 
 

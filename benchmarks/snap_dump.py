@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from zlib_ng import gzip_ng_threaded
 
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.jobs import Reading
 from textray.text.ragged import offsets_of, ranges
 
@@ -65,7 +65,7 @@ def main():
 def read_sentences(data):
     """In Latin-1, distinct whatever their case and spacing, with one full stop each."""
     found = {}
-    for source in sources.plan(data, Reading(), labelled=False):
+    for source in planning.plan(data, Reading(), labelled=False):
         for chunk in chunks.read(source):
             for text in chunk.usable["fields"].flatten().to_pylist():
                 for sentence in re.findall(r"[^.!?]{20,}[.!?]", text):

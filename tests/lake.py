@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textray import console
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.corpus.columns import SourceColumns
 from textray.jobs import Reading
 from textray.storage import paths
@@ -62,7 +62,7 @@ def put(folder, files):
 
 def plan(*data, scoring=False, documents=False):
     like = SourceColumns(documents=documents) if scoring else None
-    return sources.plan(list(map(str, data)), Reading(), like, labelled=not scoring)
+    return planning.plan(list(map(str, data)), Reading(), like, labelled=not scoring)
 
 
 def records(*data, **options):

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from textray import models
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.corpus.columns import SourceColumns
 from textray.corpus.ids import IdShard
 from textray.inference import network
@@ -80,7 +80,7 @@ def fields(*columns):
 
 def read(path, like=None, labelled=True, **reading):
     """Every record of a file as (fields, label), or as its error."""
-    planned = sources.plan([str(path)], Reading(**reading), like, labelled)
+    planned = planning.plan([str(path)], Reading(**reading), like, labelled)
     records = [r for s in planned for chunk in chunks.read(s) for r in chunk.records.to_pylist()]
     return [r["error"] or (r["fields"], r["label"]) for r in records]
 

@@ -15,7 +15,7 @@ from textray.clock import Clock
 from textray.cluster import failures, local, resources
 from textray.cluster.failures import FileFailure, WorkerDied
 from textray.cluster.resources import Workers
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.jobs import Hardware, Reading
 from textray.tracking import registry
 from toy_work import Picky, ToyTrials, count_to, die, fail, report_pid
@@ -70,7 +70,7 @@ def test_a_map_keeps_the_order_of_its_items_and_the_type_of_a_bug(backend):
 
 def test_a_bad_file_stops_no_other_and_a_model_that_cannot_load_stops_all(backend, file):
     files = [file("text\nfine\n", "a.csv"), file("text\nbad\n", "b.csv")]
-    pending = chunks.whole(sources.plan(list(map(str, files)), Reading(), labelled=False))
+    pending = chunks.whole(planning.plan(list(map(str, files)), Reading(), labelled=False))
 
     def work(chunk):
         if chunk.file == 1:

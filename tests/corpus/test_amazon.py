@@ -7,7 +7,7 @@ import pytest
 import textray
 from samples import read, snap_block
 from textray import TextrayError
-from textray.corpus import amazon, sources
+from textray.corpus import amazon, planning
 from textray.corpus.columns import SourceColumns
 from textray.jobs import Reading
 
@@ -40,7 +40,7 @@ def test_automatic_titles_do_not_give_the_label_away(dump):
 def test_another_file_keeps_such_a_title_unless_the_model_never_saw_one(file, dump):
     path = file("Title,Review Text,label\nFive Stars,a,x\n")
     assert read(path) == [(["Five Stars", "a"], "x")]
-    [trained_on] = sources.plan([str(dump(("a", 5)))], Reading())
+    [trained_on] = planning.plan([str(dump(("a", 5)))], Reading())
     assert read(path, trained_on.origin, text=("title", "review text")) == [(["a"], "x")]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from samples import read
 from textray import TextrayError
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.jobs import Reading
 
 BAD_BYTES = "bytes that are not valid text"
@@ -27,7 +27,7 @@ def test_an_undecodable_record_is_a_reject_with_its_line(file, name, word, row):
     texts = [f"a {word} text {i}" for i in range(row + 40)]
     texts[row] = "cut @ short"
     path = file(WRITERS[name](texts).encode().replace(b"@", b"\xe2\x80"), name)
-    [source] = sources.plan([str(path)], Reading())
+    [source] = planning.plan([str(path)], Reading())
     found = list(chunks.read(source))
     [reject] = [record for chunk in found for record in chunk.rejected.to_pylist()]
     assert (reject["row"], reject["error"]) == (row, BAD_BYTES)

@@ -2,7 +2,7 @@ import pytest
 
 from samples import write_csv
 from textray import TextrayError
-from textray.corpus import labels, sources
+from textray.corpus import labels, planning
 from textray.corpus.columns import SourceColumns
 from textray.jobs import Reading
 
@@ -20,7 +20,7 @@ def choose(tmp_path):
         names, kinds = zip(*(column.split("=") for column in columns.split(",")), strict=True)
         rows = [[values[kind](i) for kind in kinds] for i in range(10)]
         path = write_csv(tmp_path / "a.csv", rows, names)
-        [source] = sources.plan([str(path)], Reading(**reading), like)
+        [source] = planning.plan([str(path)], Reading(**reading), like)
         return source.text, source.label
 
     return choose

@@ -5,7 +5,7 @@ import pytest
 
 from samples import read, snap_block
 from textray import TextrayError, console
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.corpus.columns import SourceColumns
 from textray.corpus.splits import SplitFinder
 from textray.jobs import Reading
@@ -14,7 +14,7 @@ TABLE = "text,label\na,x\n"
 
 
 def plan(*data):
-    return sources.plan(list(map(str, data)), Reading())
+    return planning.plan(list(map(str, data)), Reading())
 
 
 def held_out(folder):

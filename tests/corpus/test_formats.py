@@ -7,7 +7,7 @@ import pytest
 
 from samples import read, reviews, write_csv, write_workbook
 from textray import TextrayError
-from textray.corpus import chunks, files, sources
+from textray.corpus import chunks, files, planning
 from textray.jobs import Reading
 
 
@@ -80,7 +80,10 @@ def test_every_sheet_of_texts_is_read_and_named(tmp_path):
         June=[["label", "text"], ["y", "b"]],
     )
     assert read(path) == [(["a"], "x"), (["b"], "y")]
-    assert [s.name for s in sources.plan([str(path)], Reading())] == [f"{path}/May", f"{path}/June"]
+    assert [s.name for s in planning.plan([str(path)], Reading())] == [
+        f"{path}/May",
+        f"{path}/June",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +108,7 @@ def test_a_broken_file_gets_its_cause(file, name, content, message):
 
 
 def test_chunks_number_every_record_and_grow(tmp_path):
-    [source] = sources.plan([str(write_csv(tmp_path / "a.csv", reviews(13_000)))], Reading())
+    [source] = planning.plan([str(write_csv(tmp_path / "a.csv", reviews(13_000)))], Reading())
     found = list(chunks.read(source))
     assert [len(chunk.records) for chunk in found] == [1024] * 8 + [2048, 2048, 712]
     assert [chunk.number for chunk in found] == list(range(11))

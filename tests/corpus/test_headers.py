@@ -4,7 +4,7 @@ import pytest
 
 from samples import read, write_workbook
 from textray import TextrayError
-from textray.corpus import chunks, sources
+from textray.corpus import chunks, planning
 from textray.jobs import Reading
 
 TEXTS = [f"The lamp in room {i} works well enough" for i in range(40)]
@@ -71,7 +71,7 @@ def test_the_first_words_of_sentences_are_no_labels(file):
 
 def test_a_model_reads_a_like_table_by_the_numbers_that_it_was_trained_on(file):
     path = file(lines("{text},shop {label},{label},Another long remark on {i}"))
-    [source] = sources.plan([str(path)], Reading(text=("4",), label="3"))
+    [source] = planning.plan([str(path)], Reading(text=("4",), label="3"))
     assert read(path, like=source.origin)[0] == (["Another long remark on 0"], "good")
     other = file(lines("{label},{text},{i},en"), "other.csv")
     assert read(other, like=source.origin) == RECORDS
@@ -80,7 +80,7 @@ def test_a_model_reads_a_like_table_by_the_numbers_that_it_was_trained_on(file):
 @pytest.mark.parametrize(("classes", "first"), [(["good", "bad"], ""), (["x", "y"], "good ")])
 def test_in_scoring_a_first_word_is_a_label_only_if_it_is_the_models(file, classes, first):
     path = file(lines("{label} {text}"), "a.txt")
-    [source] = sources.plan([str(path)], Reading(), labelled=False, classes=classes)
+    [source] = planning.plan([str(path)], Reading(), labelled=False, classes=classes)
     assert next(chunks.read(source)).records["fields"][0].as_py() == [first + TEXTS[0]]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from samples import read
 from textray import TextrayError
-from textray.corpus import chunks, files, sources
+from textray.corpus import chunks, files, planning
 from textray.jobs import Reading
 
 LABELS = ("good", "bad")
@@ -93,7 +93,7 @@ def test_a_stray_quote_in_a_huge_file_holds_no_more_than_one_records_limit(file,
 
     monkeypatch.setattr(files, "MAX_RECORD", 2**19)
     path = file('text,label\na,x\n"open,x\n' + f"{'b' * 997},y\n" * 40_000)
-    [source] = sources.plan([str(path)], Reading())
+    [source] = planning.plan([str(path)], Reading())
     tracemalloc.start()
     rows = sum(len(chunk) for chunk in chunks.read(source))
     _, peak = tracemalloc.get_traced_memory()

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from textray.console import say
-from textray.corpus import chunks, rejects, sources
+from textray.corpus import chunks, rejects
 from textray.corpus.columns import SourceColumns, name_key
 from textray.corpus.formats.table import Table
 from textray.corpus.layout import BySplit, Layout, file_name
+from textray.corpus.planning import Planner
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source
 from textray.corpus.split_names import SplitName, split_of
@@ -217,16 +218,15 @@ class SplitFinder:
         return self._choose(alike[:EXAMPLE_TABLES], like)[0]
 
     def _choose(self, tables: Sequence[Table], like: SourceColumns | None = None) -> list[Source]:
-        return sources.with_columns(tables, self.reading, like, self.labelled, classes=self.classes)
+        return Planner(self.reading, like, self.labelled, self.classes).sources(tables)
 
     def _tables(self, data: Sequence[str], like: SourceColumns | None = None) -> list[Table]:
         among = self.among
         if among is None:
-            return sources.find_tables(data, self.reading, like, self.outside)
+            return Planner(self.reading, like).tables(data, self.outside)
         tables = []
-        for table in sources.find_tables(
-            data, self.reading, like, skip=lambda file: file.location not in among
-        ):
+        planner = Planner(self.reading, like)
+        for table in planner.tables(data, skip=lambda file: file.location not in among):
             if files := [file for file in table.files() if file.location in among]:
                 tables.append(table.only(files))
         require(tables, f"{data[0]} names no file that this run began with. Pass --fresh.")

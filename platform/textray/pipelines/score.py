@@ -10,7 +10,7 @@ from textray.cluster.backend import SharedPath
 from textray.cluster.failures import FileFailure
 from textray.cluster.scorers import Scorers
 from textray.console import say
-from textray.corpus import sources
+from textray.corpus import planning
 from textray.corpus.discovery import PARTS, SUCCESS, Skip
 from textray.corpus.prepared import Prepared
 from textray.corpus.sources import Source, paths_of
@@ -143,7 +143,7 @@ def _find_sources(
             for split in prepared.manifest.shards
             for source in prepared.sources(split)
         ]
-    return sources.plan(
+    return planning.plan(
         job.data,
         job.reading,
         like=model.config.origin,

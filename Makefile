@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 BIN := .venv/bin
 
 .PHONY: demo test test-slow test-ray test-system lint gpu
@@ -19,7 +20,7 @@ test-system: .venv/installed-dev
 	$(BIN)/pytest tests/system
 
 # It installs nothing, so that it runs on a machine that has little more than PyTorch.
-GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) python3)
 
 gpu: export PYTHONPATH := $(CURDIR)/platform:$(PYTHONPATH)
 gpu:
@@ -31,12 +32,11 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14) and "textray needs Python 3.11, 3.12 or 3.13. Try: make PYTHON=python3.11")'
+.venv/installed: TARGET = .
+.venv/installed-dev: TARGET = .[dev]
+.venv/installed .venv/installed-dev: pyproject.toml constraints.txt .python-version
+	@$(PYTHON) --version | grep -F ' $(PYTHON_VERSION).' || \
+		{ echo "textray needs Python $(PYTHON_VERSION). Name it with: make PYTHON=PATH"; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable .
-	@touch $@
-
-.venv/installed-dev: .venv/installed
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
-	@touch $@
+	$(BIN)/pip install --constraint constraints.txt --editable '$(TARGET)'
+	@touch .venv/installed $@

@@ -5,7 +5,7 @@ import platform
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ import torch.distributed as dist
 
 from textray.errors import require
 from textray.jobs import Device
-
-T = TypeVar("T")
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 LARGEST_REUSED = 2**25 - 2**16  # in bytes; a larger block teaches glibc nothing
@@ -50,7 +48,7 @@ def rank_and_workers() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 
-def gather(mine: T) -> list[T]:
+def gather[T](mine: T) -> list[T]:
     """Return every training worker's value, by rank. All must call it."""
     everyone = [mine] * rank_and_workers()[1]
     if len(everyone) > 1:

@@ -17,7 +17,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,12 +27,9 @@ from textray.models.packed.network import PackedNetwork, pinned
 from textray.models.packed.strip import Size, Strip, rounded_up
 from textray.text.ragged import Ragged, offsets_of
 
-T = TypeVar("T")
-
 COMPILE_SECONDS = 60  # a guess at what compiling costs, which decides only whether it is tried
 MOST_COMPILED = 256  # a process that runs many trials compiles one function for many networks
 
-W = TypeVar("W")
 
 # The ways, each of which adds to the one before.
 PLAIN, PACKED, CAPTURED, COMPILED = "plain", "packed", "captured", "compiled"
@@ -58,7 +55,7 @@ class Recorder:
         self.stream = torch.cuda.Stream(device)
         self.memory = torch.cuda.graph_pool_handle()
 
-    def record(self, work: Callable[[], T]) -> Callable[[], T]:
+    def record[T](self, work: Callable[[], T]) -> Callable[[], T]:
         """Return a function that replays `work`. It first runs twice, with all its effects."""
         graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
@@ -111,7 +108,7 @@ def smallest_that_holds(graphs: Mapping[Size, Graph], needed: Size) -> Size | No
     return min((size for size in graphs if size.holds(needed)), default=None)
 
 
-class Selection(Generic[W]):
+class Selection[W]:
     """The fastest way so far that is right. Workers that `gather` their verdicts choose alike."""
 
     def __init__(

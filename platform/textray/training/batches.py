@@ -12,16 +12,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from textray.corpus.ids import Augmenter, IdShard
 from textray.text.ragged import Examples, Ragged, dealt, offsets_of, ranges
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def rows_in(steps: int, rows: int, batch_size: int) -> int:
@@ -168,7 +165,7 @@ class Batches:
         return self._loader.submit(_load, self.shards[number], self.augmenter is not None)
 
 
-def ahead(work: Callable[[T], R], items: Iterable[T], depth: int) -> Generator[R, None, None]:
+def ahead[T, R](work: Callable[[T], R], items: Iterable[T], depth: int) -> Generator[R, None, None]:
     """Map `work` over `items` on another thread, up to `depth` results ahead of the consumer.
 
     Closing the generator ends the thread.

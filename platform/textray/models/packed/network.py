@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +10,6 @@ from textray.models.base import CharacterNetwork
 from textray.models.packed.frames import Kernels, Level
 from textray.models.packed.strip import Layout, Size, Strip, rounded_up
 from textray.text.ragged import Ragged
-
-N = TypeVar("N", bound=CharacterNetwork)
 
 # The devices on which a shape may depend on the data. On all others, shapes are fixed.
 FLEXIBLE_DEVICES = {"cpu"}
@@ -24,7 +21,7 @@ FLEXIBLE_SIZES, FIXED_SIZES = 32, 4
 ONE_HOT_SYMBOLS = 512
 
 
-class PackedNetwork(nn.Module, Generic[N]):
+class PackedNetwork[N: CharacterNetwork](nn.Module):
     """A network that computes the `plain` one's function on a strip, with the same weights."""
 
     layout: Layout

@@ -13,7 +13,7 @@ from textray.jobs import EncoderKind
 from textray.text import chinese, normalise
 from textray.text.encoder import MAX_LENGTH, Encoder
 from textray.text.normalise import join
-from textray.text.ragged import PADDING, Ragged, offsets_of, ranges
+from textray.text.ragged import PADDING, Ragged, offsets_of
 
 Unit = Literal["byte", "character"]
 
@@ -132,13 +132,13 @@ class Characters(Encoder):
         return "pinyin" if self.pinyin else self.alphabet.name
 
     def __call__(self, fields: pa.LargeListArray) -> Ragged:
-        points = codes(self.texts(self._within_reach(fields)), self.alphabet.unit)
-        lengths = np.minimum(points.lengths, self.length)
-        if self.backward:
-            kept = ranges(points.offsets[1:] - 1, lengths, step=-1)
+        texts = self.texts(self._within_reach(fields))
+        if self.backward:  # flipping turns the rows' order round too, so that is done twice
+            points = codes(texts[::-1], self.alphabet.unit).flipped()
         else:
-            kept = ranges(points.offsets[:-1], lengths)
-        return Ragged(self.alphabet.ids(points.values[kept]), offsets_of(lengths))
+            points = codes(texts, self.alphabet.unit)
+        kept = points.cut(self.length)
+        return Ragged(self.alphabet.ids(kept.values), kept.offsets)
 
     def texts(self, fields: pa.LargeListArray) -> pa.LargeStringArray:
         """Return each row as the one string that is encoded: joined, lower case, perhaps pinyin."""

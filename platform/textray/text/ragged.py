@@ -22,6 +22,17 @@ def ranges(starts: np.ndarray, lengths: np.ndarray, step: int = 1) -> np.ndarray
     return np.repeat(starts - step * offsets[:-1], lengths) + step * np.arange(offsets[-1])
 
 
+def mask_of_runs(starts: np.ndarray, lengths: np.ndarray, total: int) -> np.ndarray:
+    """Return a mask of length `total`, true in the given runs. It is far quicker than `ranges`."""
+    bounds = np.empty(2 * len(starts) + 2, np.int64)
+    bounds[0] = 0
+    bounds[1:-1:2] = starts
+    bounds[2:-1:2] = starts + lengths
+    bounds[-1] = total
+    is_run = np.arange(len(bounds) - 1) % 2 == 1
+    return np.repeat(is_run, np.diff(bounds))
+
+
 @dataclass(frozen=True)
 class Ragged:
     """Rows with no padding stored. Row `i` is `values[offsets[i]:offsets[i + 1]]`."""
@@ -74,10 +85,15 @@ class Ragged:
 
     def cut(self, length: int) -> Self:
         """Keep at most the first `length` values of each row."""
-        if self.lengths.max(initial=0) <= length:  # a copy needs 8 bytes and more for each id
+        if self.lengths.max(initial=0) <= length:
             return self
         lengths = np.minimum(self.lengths, length)
-        return type(self)(self.values[ranges(self.offsets[:-1], lengths)], offsets_of(lengths))
+        kept = mask_of_runs(self.offsets[:-1], lengths, len(self.values))
+        return type(self)(self.values[kept], offsets_of(lengths))
+
+    def flipped(self) -> Self:
+        """View the rows from last to first, each read from its end."""
+        return type(self)(self.values[::-1], len(self.values) - self.offsets[::-1])
 
     def without(self, value: int) -> Self:
         """Remove a value from every row."""

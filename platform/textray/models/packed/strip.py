@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from textray.text.ragged import PADDING, Ragged, offsets_of
+from textray.text.ragged import PADDING, Ragged, mask_of_runs, offsets_of
 
 # The kinds of cell. A row's LAST cell is its own up to the padded length, and zero from there.
 OWN, CONSTANT, ZERO, LAST = range(4)
@@ -89,7 +89,7 @@ class Layout:
         own_ends = starts + own
 
         values = np.full(size.cells * self.cell, PADDING, self._id_type)
-        values[_within(starts * self.cell, lengths, len(values))] = ids.values
+        values[mask_of_runs(starts * self.cell, lengths, len(values))] = ids.values
 
         kinds = np.full(size.cells, OWN, np.uint8)
         kinds[[SOURCE_CELL - 1, SOURCE_CELL + 1]] = CONSTANT
@@ -99,7 +99,7 @@ class Layout:
             kinds[FIRST_EDGE_CELL + self.edge_cells - 1] = LAST
             kinds[own_ends[~is_short] - 1] = LAST
 
-        weights = _within(starts, own, size.cells).astype(np.int32)
+        weights = mask_of_runs(starts, own, size.cells).astype(np.int32)
         weights[SOURCE_CELL] = (self.row_cells - self.edge_cells - own[is_short]).sum()
         weights[FIRST_EDGE_CELL : FIRST_EDGE_CELL + self.edge_cells] = is_short.sum()
 
@@ -131,14 +131,3 @@ def rounded_up(count: int, sizes: int) -> int:
     """Round up to one of so many `sizes` between each power of two and the next."""
     step = 1 << max(count.bit_length() - sizes.bit_length(), 0)
     return -(-count // step) * step
-
-
-def _within(starts: np.ndarray, lengths: np.ndarray, total: int) -> np.ndarray:
-    """Return a mask of length `total`, true in the given runs. It is far quicker than a list."""
-    bounds = np.empty(2 * len(starts) + 2, np.int64)
-    bounds[0] = 0
-    bounds[1:-1:2] = starts
-    bounds[2:-1:2] = starts + lengths
-    bounds[-1] = total
-    is_run = np.arange(len(bounds) - 1) % 2 == 1
-    return np.repeat(is_run, np.diff(bounds))

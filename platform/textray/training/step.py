@@ -305,6 +305,7 @@ class Gradients:
             dist.all_reduce(sent)
             self.buffer.copy_(sent)
         for table in self.loose:
+            assert table.grad is not None
             dist.all_reduce(table.grad)
 
     def clear(self) -> None:

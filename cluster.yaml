@@ -43,13 +43,16 @@ file_mounts:
   ~/textray/constraints.txt: constraints.txt
   ~/textray/platform: platform
   ~/textray/pyproject.toml: pyproject.toml
+  ~/textray/tools: tools
 
 setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 update
-  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y build-essential python3-dev python3-venv  # Triton needs the first two
-  - python3 -m venv ~/venv
-  - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
-  - cd ~/textray && ~/venv/bin/pip install --constraint constraints.txt '.[delta,pinyin,pretrained,s3]'
+  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y build-essential python3-venv  # gensim and Triton need compilers
+  # The image's own Python is 3.12, so uv fetches 3.14, with its headers.
+  - python3 -m venv ~/uv && ~/uv/bin/pip install uv
+  - ~/uv/bin/uv venv --python 3.14 --seed --allow-existing ~/venv-3.14
+  - grep -qF venv-3.14/bin ~/.bashrc || echo 'export PATH=~/venv-3.14/bin:$PATH' >> ~/.bashrc
+  - cd ~/textray && ~/venv-3.14/bin/pip install --constraint constraints.txt '.[delta,pinyin,pretrained,s3]'
 head_setup_commands: []
 
 head_start_ray_commands:

@@ -10,7 +10,8 @@ from packaging.specifiers import SpecifierSet
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 GROUPS = [PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()]
-REQUIRED = {r.name: r.specifier for group in GROUPS for r in map(Requirement, group)}
+LINES = [line.replace("{root:uri}", ROOT.as_uri()) for group in GROUPS for line in group]
+REQUIRED = {need.name: need.specifier for need in map(Requirement, LINES)}
 
 
 def test_each_dependency_has_a_floor():
@@ -19,7 +20,7 @@ def test_each_dependency_has_a_floor():
         for name, specifier in REQUIRED.items()
         if any(clause.operator in (">=", "==") for clause in specifier)
     }
-    assert REQUIRED.keys() - floored == {"textray"}
+    assert REQUIRED.keys() - floored == {"textray", "gensim"}  # tools/gensim builds one release
 
 
 def test_the_pinned_versions_are_within_the_ranges():
@@ -35,10 +36,13 @@ def test_boto3_is_held_to_the_releases_that_aiobotocore_works_with():
     assert REQUIRED["boto3"] == botocore
 
 
-def test_no_python_is_promised_for_which_gensim_has_no_wheel():
+def test_the_one_python_that_is_promised_is_the_one_that_is_tested():
     pythons = SpecifierSet(PROJECT["requires-python"])
-    assert list(pythons.filter(["3.10", "3.11", "3.12", "3.13", "3.14"])) == [
-        "3.11",
-        "3.12",
-        "3.13",
-    ]
+    promised = list(pythons.filter(f"3.{minor}" for minor in range(30)))
+    assert promised == [(ROOT / ".python-version").read_text().strip()]
+
+
+def test_the_installed_gensim_has_its_compiled_routines():
+    from gensim.models import word2vec
+
+    assert word2vec.FAST_VERSION >= 0

@@ -1,6 +1,7 @@
 """cluster.yaml is only read here. No test launches it."""
 
 import copy
+import re
 from pathlib import Path
 
 import pytest
@@ -38,3 +39,11 @@ def test_it_needs_a_token_opens_no_port_and_installs_the_pinned_versions():
     assert "0.0.0.0" not in str(CONFIG)
     assert "--constraint constraints.txt" in CONFIG["setup_commands"][-1]
     assert all((ROOT / path).exists() for path in CONFIG["file_mounts"].values())
+
+
+def test_the_nodes_get_the_projects_python_and_each_folder_that_pip_reads():
+    python = (ROOT / ".python-version").read_text().strip()
+    assert any(f"uv venv --python {python} " in command for command in CONFIG["setup_commands"])
+    folders = re.findall(r"\{root:uri\}/(\w+)", (ROOT / "pyproject.toml").read_text())
+    for folder in ["platform", *folders]:
+        assert CONFIG["file_mounts"][f"~/textray/{folder}"] == folder

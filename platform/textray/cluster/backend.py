@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 from textray.cluster import resources
 from textray.cluster.failures import FileFailure
@@ -20,16 +20,14 @@ from textray.storage.paths import AnyPath
 if TYPE_CHECKING:
     import torch
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-Report: TypeAlias = Callable[[Any], None]  # sends an event from a worker to the driver
-Work: TypeAlias = Callable[["torch.device", Report], None]  # what a training worker runs
+type Report = Callable[[Any], None]  # sends an event from a worker to the driver
+type Work = Callable[["torch.device", Report], None]  # what a training worker runs
 
 SHARED_STORAGE = "a bucket, or a folder that every node mounts at the same path"
 
 
-class TrialSource(Protocol[T]):
+class TrialSource[T](Protocol):
     """The driver's side of `Backend.run_trials`. `search/runner.py` implements it.
 
     A trial is a series of segments of work. Each is asked for only when the trial has a place
@@ -89,17 +87,17 @@ class Backend(ABC):
     """
 
     @abstractmethod
-    def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    def map[T, R](self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """Yield the result of `work` for each item, in the items' order."""
 
     @abstractmethod
-    def map_chunks(
+    def map_chunks[R](
         self, work: Callable[[Chunk], R], files: Sequence[PendingChunks]
     ) -> Iterator[R | FileFailure]:
         """Yield the result of `work` for each chunk of the files, in any order."""
 
     @abstractmethod
-    def map_with_model(
+    def map_with_model[R](
         self,
         load: Callable[[], Callable[[Chunk], R]],
         files: Sequence[PendingChunks],
@@ -112,7 +110,7 @@ class Backend(ABC):
         """Run `work` on all the workers at once, as one group of `torch.distributed`."""
 
     @abstractmethod
-    def run_trials(
+    def run_trials[T](
         self, trials: TrialSource[T], workers: Workers, concurrent: int, scratch: AnyPath
     ) -> None:
         """Run `concurrent` trials at a time, each on such `workers`, until none is left."""

@@ -4,11 +4,8 @@ import pickle
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 from textray.errors import TextrayError, WriteFailure
-
-R = TypeVar("R")
 
 BUCKET_CLIENTS = ("aiobotocore", "aiohttp", "botocore", "gcsfs")  # few of their errors are OSErrors
 LONGEST_DESCRIPTION = 400
@@ -42,7 +39,7 @@ class FileFailure:
     file: int
 
 
-def raise_failures(results: Iterator[R | FileFailure]) -> Iterator[R]:
+def raise_failures[R](results: Iterator[R | FileFailure]) -> Iterator[R]:
     """Yield the results, and raise the first failure among them."""
     for result in results:
         if isinstance(result, FileFailure):

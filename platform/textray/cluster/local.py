@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from queue import Empty, SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from textray import console
 from textray.cluster import resources
@@ -27,9 +27,6 @@ from textray.corpus.chunks import Chunk, PendingChunks
 from textray.errors import TextrayError
 from textray.jobs import Hardware
 from textray.storage.paths import AnyPath
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 POLL_SECONDS = 0.2
 
@@ -50,10 +47,10 @@ class Local(Backend):
     def __exit__(self, *_: object) -> None:
         self._end_processes()
 
-    def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    def map[T, R](self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         return map(work, items)
 
-    def map_chunks(
+    def map_chunks[R](
         self, work: Callable[[Chunk], R], files: Sequence[PendingChunks]
     ) -> Iterator[R | FileFailure]:
         for pending in files:
@@ -62,7 +59,7 @@ class Local(Backend):
             except TextrayError as mistake:
                 yield FileFailure(mistake, pending.file)
 
-    def map_with_model(
+    def map_with_model[R](
         self,
         load: Callable[[], Callable[[Chunk], R]],
         files: Sequence[PendingChunks],
@@ -85,7 +82,7 @@ class Local(Backend):
         finally:
             self._end_processes()
 
-    def run_trials(
+    def run_trials[T](
         self, trials: TrialSource[T], workers: Workers, concurrent: int, scratch: AnyPath
     ) -> None:
         busy: dict[WorkerProcess, T] = {}

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from textray.clock import Clock
 from textray.cluster import ray_data, ray_nodes, ray_private, resources
@@ -22,9 +21,6 @@ from textray.jobs import Hardware
 from textray.storage import paths
 from textray.storage.paths import AnyPath
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 MOST_PATHS_NAMED = 3  # in one error message
 
 
@@ -35,15 +31,15 @@ class Ray(Backend):
         self.wait_minutes = wait_minutes
         self.clock = clock
 
-    def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    def map[T, R](self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         return ray_data.map_items(work, items)
 
-    def map_chunks(
+    def map_chunks[R](
         self, work: Callable[[Chunk], R], files: Sequence[PendingChunks]
     ) -> Iterator[R | FileFailure]:
         return ray_data.map_chunks(work, files)
 
-    def map_with_model(
+    def map_with_model[R](
         self,
         load: Callable[[], Callable[[Chunk], R]],
         files: Sequence[PendingChunks],
@@ -59,7 +55,7 @@ class Ray(Backend):
         while not ray_train.try_group(work, workers, scratch, on_event):
             self.wait_for(workers)
 
-    def run_trials(
+    def run_trials[T](
         self, trials: TrialSource[T], workers: Workers, concurrent: int, scratch: AnyPath
     ) -> None:
         from textray.cluster import ray_tune

@@ -12,7 +12,7 @@ import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import ray.data
@@ -24,13 +24,10 @@ from textray.cluster.resources import Workers
 from textray.corpus.chunks import Chunk, PendingChunks
 from textray.errors import TextrayError
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 READ_AHEAD_BYTES = 64 * 2**20  # for each actor; a reader is far quicker than a network
 
 
-def map_items(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def map_items[T, R](work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Yield the result of `work` for each item, in the items' order."""
 
     def with_number(numbered: tuple[int, T]) -> tuple[int, R]:
@@ -45,14 +42,14 @@ def map_items(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
             due += 1
 
 
-def map_chunks(
+def map_chunks[R](
     work: Callable[[Chunk], R], files: Sequence[PendingChunks]
 ) -> Iterator[R | FileFailure]:
     """Yield the result of `work` for each chunk, in any order."""
     return _results(_map_on_driver_node(_chunks(files, readers=_driver_cores()), work))
 
 
-def map_chunks_in_actors(
+def map_chunks_in_actors[R](
     load: Callable[[], Callable[[Chunk], R]],
     files: Sequence[PendingChunks],
     workers: Workers,

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 import yaml
@@ -14,8 +14,6 @@ from textray.cluster import ray_private, resources
 from textray.cluster.failures import NoNodes
 from textray.cluster.resources import Machine, Workers
 from textray.console import say
-
-R = TypeVar("R")
 
 POLL_SECONDS = 5
 
@@ -61,7 +59,7 @@ def at_full_size() -> list[Machine]:
     return full if len(full) > len(now) else now
 
 
-def ask_others(question: Callable[[], R]) -> dict[str, R]:
+def ask_others[R](question: Callable[[], R]) -> dict[str, R]:
     """Return each other node's answer. One that has just died is waited for until Ray knows it."""
     # If a trial asks, the default would hold the task to that trial's placement group.
     task = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(lambda: question())

@@ -16,7 +16,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from enum import Enum
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import ray
 from ray import tune
@@ -31,13 +31,11 @@ from textray.cluster.ray_nodes import NodeWait
 from textray.cluster.resources import Workers
 from textray.storage.paths import AnyPath
 
-T = TypeVar("T")
-
 REPORT_SECONDS = 1.0  # between a busy trial's reports
 CENSUS_SECONDS = 2.0  # between the driver's looks at the nodes
 
 
-def run_trials(
+def run_trials[T](
     trials: TrialSource[T],
     workers: Workers,
     concurrent: int,
@@ -94,7 +92,7 @@ class _Room(Enum):
     FOUND = "found"
 
 
-class _Driver(Generic[T]):
+class _Driver[T]:
     """Translates between Tune's trials and the caller's."""
 
     def __init__(

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 from textray.cluster.backend import Backend
 from textray.cluster.failures import FileFailure
@@ -20,8 +20,7 @@ from textray.jobs import Device, Hardware, Precision
 if TYPE_CHECKING:
     from textray.inference.classifier import Classifier
 
-R = TypeVar("R")
-ChunkWork = Callable[["Classifier", Chunk], R]
+type ChunkWork[R] = Callable[["Classifier", Chunk], R]
 
 CPUS_PER_SCORER = 1
 FEW_ROWS = 20_000  # which one process has scored before a Ray actor has started
@@ -65,7 +64,7 @@ class Scorers:
         count = min(self.workers.count, rows // FIRST_ROWS)
         return replace(self, workers=replace(self.workers, count=count))
 
-    def run(
+    def run[R](
         self, title: str, work: ChunkWork[R], model: StoredModel, files: Sequence[PendingChunks]
     ) -> Iterator[R | FileFailure]:
         """Yield the result of `work` for each chunk, in any order, under a progress bar."""
@@ -87,7 +86,7 @@ class Scorers:
                 yield outcome
 
 
-def _load(
+def _load[R](
     work: ChunkWork[R], model: StoredModel, device: Device, precision: Precision
 ) -> Callable[[Chunk], tuple[int, set[str], R]]:
     """Load the model in a worker. With each result go its rows, and any notes for the user."""

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass
-from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Any, cast, get_args, get_origin, get_type_hints
 
 import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -31,8 +31,6 @@ from textray.jobs import (
 )
 from textray.storage import paths
 
-Record = TypeVar("Record")
-
 JOBS: dict[str, type[Job]] = {
     "inspect": InspectJob,
     "prepare": PrepareJob,
@@ -49,7 +47,7 @@ DERIVED_FIELDS = ("model_settings", "given")  # of a train job: worked out, and 
 SPACE_USAGE = "--space takes KEY=A,B,C or KEY=LOW..HIGH, such as depth=9,17"
 
 
-def parse(kind: type[Record], options: Mapping[str, Any]) -> Record:
+def parse[Record](kind: type[Record], options: Mapping[str, Any]) -> Record:
     """Return the job that the options describe, or tell the user which one is wrong."""
     flat = flatten(options)
     if kind is TuneJob:
@@ -61,7 +59,7 @@ def parse(kind: type[Record], options: Mapping[str, Any]) -> Record:
     return parse_record(kind, flat)
 
 
-def parse_record(kind: type[Record], options: Mapping[str, Any]) -> Record:
+def parse_record[Record](kind: type[Record], options: Mapping[str, Any]) -> Record:
     """Fill a dataclass and its sections from flat options."""
     check_keys(options, setting_names(kind))
     return _build(kind, options, **_build_sections(kind, options))

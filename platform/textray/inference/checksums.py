@@ -11,13 +11,10 @@ import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from textray.errors import TextrayError
 from textray.storage import paths
 from textray.storage.paths import AnyPath, write_file
-
-T = TypeVar("T")
 
 CONFIG = "config.json"
 INCOMING = r"incoming-[0-9a-f]{64}"  # the pattern of `_incoming`
@@ -65,7 +62,7 @@ def read_listed(folder: AnyPath, name: str, checksum: str) -> bytes | None:
     return None
 
 
-def save_tensors(
+def save_tensors[T](
     save: Callable[[T, dict[str, str]], bytes], tensors: T, metadata: dict[str, str] | None = None
 ) -> bytes:
     """Call safetensors' `save` for NumPy or torch, and put the file's CRC in its metadata."""

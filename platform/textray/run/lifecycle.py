@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from textray import cluster
 from textray.clock import Clock
@@ -28,13 +28,11 @@ from textray.storage.folders import scratch
 from textray.storage.paths import AnyPath
 from textray.tracking import runs
 
-S = TypeVar("S", bound=RunState)
-
 ChooseWorkers = Callable[[Backend, TrainJob], Workers]
 
 
 @dataclass
-class OpenRun(Generic[S]):
+class OpenRun[S: RunState]:
     """A run that this process holds the lock of, with all that it works with."""
 
     name: str  # of the model in the registry
@@ -110,7 +108,7 @@ class OpenRun(Generic[S]):
 
 
 @contextmanager
-def open_run(
+def open_run[S: RunState](
     job: TrainJob,
     kind: type[S],
     *,
@@ -212,7 +210,7 @@ def _load_corpus(
 
 
 @contextmanager
-def _tracked(
+def _tracked[S: RunState](
     name: str, store: StateStore[S], clock: Clock, wait_minutes: float, parent: str | None = None
 ) -> Iterator[runs.Tracker]:
     """Yield the MLflow run: the saved state's, if MLflow still has it, or else a new one.

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from textray.console import say
 from textray.corpus.fingerprints import FileFingerprint
@@ -101,10 +101,7 @@ class TrainState(RunState):
         paths.remove(checkpoints / CHECKPOINT_FILE)
 
 
-S = TypeVar("S", bound=RunState)
-
-
-class StateStore(Generic[S]):
+class StateStore[S: RunState]:
     """The locked folder in which one command's state is saved."""
 
     def __init__(self, kind: type[S], storage: AnyPath, folder: AnyPath, confirm: Confirm) -> None:

@@ -8,7 +8,7 @@ backend runs them.
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 
@@ -27,13 +27,11 @@ from textray.tracking.runs import Tracker
 from textray.training.checkpoint import Validated
 from textray.training.loop import Event
 
-K = TypeVar("K")  # by which a policy knows a trial
-
 SAVE_SECONDS = 60  # between saves at most, so that a kill loses little of the time spent
 
 
 @dataclass(frozen=True)
-class Proposal(Generic[K]):
+class Proposal[K]:
     """A trial that a policy wants started."""
 
     key: K
@@ -44,7 +42,7 @@ class Proposal(Generic[K]):
     earlier_run_id: str | None  # if it was running when an earlier command ended
 
 
-class TrialPolicy(Protocol[K]):
+class TrialPolicy[K](Protocol):
     """The decisions of one kind of search. They are listed in the order of a trial's life."""
 
     def propose(self) -> Proposal[K] | None:
@@ -73,13 +71,13 @@ class TrialPolicy(Protocol[K]):
 
 
 @dataclass
-class _RunningTrial(Generic[K]):
+class _RunningTrial[K]:
     proposal: Proposal[K]
     tracker: Tracker
     retries: Retries
 
 
-class TrialRunner(Generic[K]):
+class TrialRunner[K]:
     """Runs a policy's trials. It is the `TrialSource` that the backend calls."""
 
     def __init__(self, run: OpenRun[Any], policy: TrialPolicy[K], workers: Workers) -> None:

@@ -150,7 +150,8 @@ def next_in_grid(points: Sequence[Params], tried: Sequence[Params], seed: int) -
 
     done = set(map(values, tried))
     uses = Counter(value for point in done for value in point)
-    shuffled = (points[i] for i in np.random.default_rng([seed, 5]).permutation(len(points)))
+    order = np.random.default_rng([seed, 5]).permutation(len(points))
+    shuffled = (points[int(i)] for i in order)
     left = (point for point in shuffled if values(point) not in done)
     return min(left, key=lambda point: fmean(uses[v] for v in values(point)), default=None)
 

@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Self, cast
 
 from textray.console import say
 from textray.errors import TextrayError, WriteFailure, require
@@ -37,7 +37,6 @@ LAPSE_SECONDS = 15  # a lease that stands still for so long is a dead job's
 
 # To be called before each write. It raises if the folder is no longer this job's.
 Confirm = Callable[[], None]
-P = TypeVar("P", bound=AnyPath)
 
 
 def locked(folder: AnyPath, refusal: str) -> AbstractContextManager[Confirm]:
@@ -199,7 +198,7 @@ class Output:
 
 
 @contextmanager
-def scratch(root: P, locked: AnyPath) -> Iterator[P]:
+def scratch[P: AnyPath](root: P, locked: AnyPath) -> Iterator[P]:
     """Give the path of a scratch folder under `root`, and remove that folder afterwards.
 
     It is named after `locked`, a folder that is the job's alone, so that a rerun clears what a kill

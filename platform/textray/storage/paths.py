@@ -14,15 +14,14 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias, TypeVar, Union
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from textray.errors import TextrayError, WriteFailure, require, require_extra
 
 if TYPE_CHECKING:
     from upath import UPath
 
-AnyPath: TypeAlias = Union[Path, "UPath"]
-T = TypeVar("T")
+type AnyPath = Path | UPath
 
 STARTED = "_STARTED"  # marks a folder whose job is running, or did not finish
 DRAFT = r"\.[0-9a-f]{32}\.draft"  # the pattern of `draft_name`
@@ -226,7 +225,7 @@ def read_metadata(path: AnyPath) -> dict[str, str]:
         return json.loads(stream.read(size))["__metadata__"]
 
 
-def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
+def under[T](prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
     """Return the entries whose keys start with `prefix`, with the prefix removed."""
     return {key.removeprefix(prefix): v for key, v in tensors.items() if key.startswith(prefix)}
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
@@ -20,8 +20,6 @@ from textray.errors import TextrayError, require
 from textray.inference.config import StoredModel
 from textray.storage.paths import AnyPath
 from textray.tracking import pyfunc, store
-
-R = TypeVar("R")
 
 MODEL_PATH = "model"
 NAME_LIMIT = 250  # the width of MLflow's column
@@ -121,7 +119,7 @@ class Tracker:
         self._last_flush = time.monotonic()
         self._server_down = False
 
-    def _call(self, call: Callable[[MlflowClient], R]) -> R:
+    def _call[R](self, call: Callable[[MlflowClient], R]) -> R:
         return _call_with_retries(call, self.wait_minutes)
 
 
@@ -188,7 +186,7 @@ def abandon(run_id: str) -> None:
                     client.set_terminated(each.info.run_id, "KILLED")
 
 
-def _call_with_retries(call: Callable[[MlflowClient], R], minutes: float) -> R:
+def _call_with_retries[R](call: Callable[[MlflowClient], R], minutes: float) -> R:
     def once() -> R:
         with store.client() as client:
             return call(client)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 from urllib.parse import quote, unquote
 
 from mlflow import MlflowClient
@@ -19,8 +19,6 @@ from textray.console import say
 from textray.errors import TextrayError, require
 from textray.jobs import home
 from textray.tracking.database import check_pages, make_ready
-
-R = TypeVar("R")
 
 TRANSIENT_STATUSES = (429, 500, 502, 503, 504)  # MLflow gives a failed connection 500 too
 RETRY_SECONDS = 5
@@ -74,7 +72,7 @@ def client() -> Iterator[MlflowClient]:
         ) from None  # the cause may quote the URI whole
 
 
-def retry_on_outage(call: Callable[[], R], minutes: float) -> R:
+def retry_on_outage[R](call: Callable[[], R], minutes: float) -> R:
     """Repeat a call that is safe to repeat, until the server is back or the time is up."""
     try:
         return call()

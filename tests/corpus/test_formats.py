@@ -115,7 +115,7 @@ def test_chunks_number_every_record_and_grow(tmp_path):
     assert [row for c in found for row in c.records["row"].to_pylist()] == list(range(13_000))
 
 
-@pytest.mark.parametrize("depth", [300, 950, 5000])
+@pytest.mark.parametrize("depth", [300, 950, 5000, 200_000])  # the last stops the decoder
 def test_deeply_nested_json_costs_no_more_than_its_own_record(file, depth):
     deep = f'{{"text": {"[" * depth}{"]" * depth}, "label": {"[" * depth}{"]" * depth}}}'
     lines = [json.dumps({"text": "a", "label": "x"}), deep, json.dumps({"text": "b", "label": "y"})]

@@ -50,3 +50,9 @@ def test_a_refusal_for_bad_bytes_names_the_flag(usable):
     rejected = Counter({"bytes that are not utf-8": 40, "a misplaced quote": 2})
     with pytest.raises(TextrayError, match="--encoding"):
         check_rejects("a.csv", usable, rejected, 0.1)
+
+
+def test_a_row_of_totals_is_named_as_a_doubtful_class(tmp_path):
+    path = write_csv(tmp_path / "a.csv", [*reviews(63), ("Total", "63")])
+    summary = textray.prepare(path, tmp_path / "out").summary()
+    assert summary.endswith("Labels with one or two rows, perhaps mistyped: '63'.")

@@ -8,7 +8,7 @@ import pytest
 import textray
 from lake import as_tar, plan, put, records, scored, texts, texts_and_said
 from samples import saved_model
-from textray import TextrayError
+from textray import TextrayError, console
 
 MESSAGE = "From: ann@example.org\nSubject: Hi\nLines: 12\n\n" + "> a\tquote\n" * 12
 
@@ -104,10 +104,22 @@ def test_text_files_in_subfolders_are_scored_as_the_model_was_trained(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content"), [("a/1", MESSAGE), ("1.eml", "a\nb"), ("a/1.md", "a\nb")]
+    ("name", "content"), [("a/1", MESSAGE), ("1", MESSAGE), ("1.eml", "a\nb"), ("a/1.md", "a\nb")]
 )
 def test_messages_and_pages_are_one_text_to_any_model(tmp_path, name, content):
     assert texts(put(tmp_path, {name: content}), scoring=True) == [content.strip()]
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("a.txt", ["From: me, with love", "two", "three"]),
+        ("a.txt", ["Subject: one", "Subject: two"]),
+        ("day1/a.txt", ["Subject: one", "Subject: two"]),
+    ],
+)
+def test_lines_that_only_start_like_a_message_are_scored_one_by_one(tmp_path, name, lines):
+    assert texts(put(tmp_path, {name: "\n".join(lines)}), scoring=True) == lines
 
 
 def test_files_of_paragraphs_are_refused_with_advice_that_works(tmp_path):
@@ -133,7 +145,7 @@ def test_a_model_of_tables_scores_lines_and_is_evaluated_on_class_folders(model,
 
 
 @pytest.mark.slow
-def test_scores_that_were_begun_file_by_file_do_not_go_on_line_by_line(model, tmp_path):
+def test_scores_that_were_begun_file_by_file_start_again_line_by_line(model, tmp_path):
     data = put(tmp_path / "data", {"a/1.txt": "one", "a/2.txt": "two"})
     out = tmp_path / "out"
     textray.score(model, data, out=out)
@@ -141,5 +153,8 @@ def test_scores_that_were_begun_file_by_file_do_not_go_on_line_by_line(model, tm
     manifest["inputs"][str(data)]["state"] = "open"
     (out / "_STARTED").write_text(json.dumps(manifest))
     put(data, {"b/3.txt": "three\nfour"})
-    with pytest.raises(TextrayError, match=r"took each file in .* for one text"):
+    with console.stderr.capture() as said:
         textray.score(model, data, out=out)
+    assert "scored again from its start" in said.get()
+    rows = [(Path(row["source"]).name, row["row"]) for row in scored(out)]
+    assert rows == [("1.txt", 0), ("2.txt", 0), ("3.txt", 0), ("3.txt", 1)]

@@ -23,6 +23,7 @@ UNLABELLED = re.compile("unsup(ervised)?|unlabell?ed", re.I)
 MESSAGE = re.compile(
     r"(From .*\n)?([\w-]+:.*\n([ \t].*\n)*)*?(From|Subject|Message-ID): ", re.I | re.ASCII
 )
+HEADER_BLOCK = re.compile(r"(From .*\n)?([\w-]+:.*\n([ \t].*\n)*){2,}\r?\n", re.ASCII)
 
 BESIDE = "the files beside the class folders"
 NO_CLASS = "the texts that are in no class"
@@ -137,8 +138,10 @@ class TextFolder:
         """Whether files are plainly one text each, even to a model that was trained on tables."""
         texts = [file for file in texts if not roles.is_never_data(file)]
         others = [file for file in texts if file.suffix not in WHOLE_TEXTS]
-        if not others or not any(map(self._route, others)):
-            return bool(texts) and not others
+        if not others:
+            return bool(texts)
+        if not any(map(self._route, others)):  # as files of lines often lie, so more must tell
+            return _most(_is_message_with_headers, others)
         if _most(_is_message, others) or all(map(_is_one_line, others)):
             return True
         require(
@@ -217,7 +220,15 @@ def _most(holds: Callable[[File], bool], files: Sequence[File]) -> bool:
 
 
 def _is_message(file: File) -> bool:
-    return bool(MESSAGE.match(file.head()))
+    """Whether a file starts as an e-mail does, and does not hold one in each line."""
+    head = file.head()
+    starts = [line.partition(":")[0] for line in not_blank(head.split("\n")[:TABLE_LINES])]
+    return bool(MESSAGE.match(head)) and (len(starts) == 1 or len(set(starts)) > 1)
+
+
+def _is_message_with_headers(file: File) -> bool:
+    """Whether an e-mail has two header lines or more, and then a blank one."""
+    return _is_message(file) and bool(HEADER_BLOCK.match(file.head()))
 
 
 def _is_one_line(file: File) -> bool:

@@ -55,7 +55,7 @@ def check_pages(path: Path) -> None:
 def connect(path: Path) -> Iterator[sqlite3.Connection]:
     """Open the file, and turn SQLite's failures into messages."""
     try:
-        with closing(sqlite3.connect(path, WAIT_SECONDS, isolation_level=None)) as database:
+        with closing(sqlite3.connect(path, timeout=WAIT_SECONDS, isolation_level=None)) as database:
             yield database
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode in DAMAGE_CODES:

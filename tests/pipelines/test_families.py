@@ -87,12 +87,23 @@ def test_a_family_trains_loads_in_a_fresh_process_and_scores(family, each_family
         alone = pytest.approx(classifier.predict(text)[0].probabilities, abs=1e-4)
         assert there == alone
         assert in_a_part == alone
-    cues = {word for words in CUES.values() for word in words}
-    strongest = (
-        max(e.spans, key=lambda s: s.weight) for e in classifier.explain(texts[:40]) if e.spans
-    )
-    assert sum(bool(cues & set(span.text.split())) for span in strongest) > 30
     assert classifier.probabilities(fields([""])).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "pretrained"])
+def test_a_word_that_decides_a_label_is_its_strongest_explanation(family, each_family):
+    """A model may give one class to every text without a cue. That class's cues decide nothing."""
+    classifier = textray.load(each_family[family][0].model)
+    cues = {word for words in CUES.values() for word in words}
+    found = []
+    for text, _ in ROWS:
+        [whole] = classifier.explain(text)
+        [without_cue] = classifier.predict(" ".join(w for w in text.split() if w not in cues))
+        if without_cue.prediction != whole.prediction:
+            strongest = max(whole.spans, key=lambda span: span.weight)
+            found.append(bool(cues & set(strongest.text.split())))
+    assert len(found) >= 15
+    assert np.mean(found) > 0.9
 
 
 def test_a_file_of_vectors_brings_phrases_and_words_that_training_lacks(prepared, tmp_path):

@@ -2,6 +2,7 @@
 
 import copy
 import signal
+import time
 from datetime import timedelta
 from functools import partial
 
@@ -75,13 +76,26 @@ def test_a_step_on_two_workers_equals_a_step_on_the_joined_batch(backend, tmp_pa
 
 
 def test_the_cause_that_is_raised_is_the_first_and_not_its_echo(backend, tmp_path):
+    from ray.train import WorkerGroupError
+
+    from textray.cluster import ray_train
+
+    cause = TextrayError("The disk is full.")
+    echo = RuntimeError("[gloo/transport/tcp/pair.cc:534] Connection closed by peer")
+
     def work(device, report):
+        dist.barrier()
         if dist.get_rank() == 1:
-            raise TextrayError("The disk is full.")
-        raise RuntimeError("[gloo/transport/tcp/pair.cc:534] Connection closed by peer")
+            raise cause
+        time.sleep(1)  # an echo comes after its cause, and Ray Train may look in between
+        raise echo
 
     with pytest.raises(TextrayError, match="The disk is full"):
         backend.run_group(work, TWO, tmp_path, id)
+
+    # Ray Train may have seen only the cause above. Here it has seen both.
+    both = WorkerGroupError("", dict(enumerate(map(ray_train.WorkRaised, (echo, cause)))))
+    assert ray_train._first_cause(both) is cause
 
 
 def test_a_trials_group_waits_for_room_past_ray_trains_own_limit(tmp_path, monkeypatch):

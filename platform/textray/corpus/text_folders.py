@@ -140,7 +140,8 @@ class TextFolder:
         others = [file for file in texts if file.suffix not in WHOLE_TEXTS]
         if not others:
             return bool(texts)
-        if not any(map(self._route, others)):  # as files of lines often lie, so more must tell
+        if not any(map(self._route, others)):
+            # A folder with no subfolders usually holds files of lines, so this asks for more proof.
             return _most(_is_message_with_headers, others)
         if _most(_is_message, others) or all(map(_is_one_line, others)):
             return True
@@ -220,15 +221,19 @@ def _most(holds: Callable[[File], bool], files: Sequence[File]) -> bool:
 
 
 def _is_message(file: File) -> bool:
-    """Whether a file starts as an e-mail does, and does not hold one in each line."""
-    head = file.head()
-    starts = [line.partition(":")[0] for line in not_blank(head.split("\n")[:TABLE_LINES])]
-    return bool(MESSAGE.match(head)) and (len(starts) == 1 or len(set(starts)) > 1)
+    return _starts_as_message(file.head())
 
 
 def _is_message_with_headers(file: File) -> bool:
-    """Whether an e-mail has two header lines or more, and then a blank one."""
-    return _is_message(file) and bool(HEADER_BLOCK.match(file.head()))
+    """Whether a file is an e-mail with two header lines or more, and then a blank one."""
+    head = file.head()
+    return _starts_as_message(head) and bool(HEADER_BLOCK.match(head))
+
+
+def _starts_as_message(head: str) -> bool:
+    """Whether a text starts as an e-mail does, and does not hold one in each line."""
+    starts = [line.partition(":")[0] for line in not_blank(head.split("\n")[:TABLE_LINES])]
+    return bool(MESSAGE.match(head)) and (len(starts) == 1 or len(set(starts)) > 1)
 
 
 def _is_one_line(file: File) -> bool:

@@ -30,7 +30,6 @@ from textray.text.ragged import Ragged, offsets_of
 COMPILE_SECONDS = 60  # a guess at what compiling costs, which decides only whether it is tried
 MOST_COMPILED = 256  # a process that runs many trials compiles one function for many networks
 
-
 # The ways, each of which adds to the one before.
 PLAIN, PACKED, CAPTURED, COMPILED = "plain", "packed", "captured", "compiled"
 TIMINGS = 3

@@ -43,7 +43,10 @@ class Proposal[K]:
 
 
 class TrialPolicy[K](Protocol):
-    """The decisions of one kind of search. They are listed in the order of a trial's life."""
+    """The decisions of one kind of search. They are listed in the order of a trial's life.
+
+    `K` is the type of the key by which the policy knows a trial.
+    """
 
     def propose(self) -> Proposal[K] | None:
         """Return a trial to start now, if there is one. Those that resume come first."""
